@@ -1,0 +1,69 @@
+"""NIfTI on disk."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from isal import igzip, isal_zlib
+from numpy.typing import DTypeLike
+
+from bids_wmclass.bids.files import atomic
+from bids_wmclass.errors import DataError
+from bids_wmclass.spatial import Image
+
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    isal_zlib.error,
+    nib.filebasedimages.ImageFileError,
+    nib.spatialimages.HeaderDataError,
+    nib.wrapstruct.WrapStructError,
+)
+
+
+@contextmanager
+def open_nifti(path: Path) -> Iterator[nib.Nifti1Image]:
+    """The header at once, and the voxels on demand inside the block."""
+    if not path.exists():
+        remedy = "Fetch its content, for example with `datalad get`." if path.is_symlink() else "Check the path."
+        raise DataError(f"{path} {'is a link to a missing file' if path.is_symlink() else 'does not exist'}. {remedy}")
+    try:
+        kind = type(nib.load(path))
+        if not issubclass(kind, nib.Nifti1Image):
+            raise ValueError("it is in another format")
+        # ISA-L inflates about three times as fast as zlib, and deflates ten times as fast.
+        with igzip.open(path, "rb") if path.suffix == ".gz" else path.open("rb") as stream:
+            yield kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
+    except DataError:
+        raise
+    except _DAMAGE as error:
+        cause = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise DataError(f"{path} is truncated or is not a NIfTI image ({cause}). Copy or convert it again.") from error
+
+
+def read_image(path: Path, dtype: DTypeLike = np.float32) -> Image:
+    """Scaled values, in NIfTI's own (Fortran) memory order: each volume is contiguous."""
+    with open_nifti(path) as nifti:
+        return Image(np.asarray(nifti.dataobj, dtype=dtype), nifti.affine)
+
+
+def write_nifti(path: Path, nifti: nib.Nifti1Image) -> None:
+    # No name or time in the gzip header, so that equal images are equal files.
+    with (
+        atomic(path) as partial,
+        partial.open("wb") as file,
+        igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream,
+    ):
+        nifti.to_stream(stream)
+
+
+def write_image(path: Path, image: Image) -> None:
+    stored = {"b": np.uint8, "f": np.float32}.get(image.data.dtype.kind, image.data.dtype)
+    nifti = nib.Nifti1Image(image.data.astype(stored, copy=False), image.affine, dtype=stored)
+    nifti.set_qform(image.affine, "scanner")
+    nifti.set_sform(image.affine, "scanner")
+    nifti.header.set_xyzt_units("mm", "sec")
+    write_nifti(path, nifti)

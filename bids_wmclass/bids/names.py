@@ -1,0 +1,118 @@
+"""The name of every derivative file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT_VERSION = 1
+"""Of the derivatives. It is stored in dataset_description.json and in every stage's record."""
+
+STANDARD_SPACE = "MNI152NLin2009aSym"
+TENSOR_SCALARS = ("fa", "md", "rd", "l1", "l2", "l3")
+NETWORK_MEASURES = ("count", "fa", "md", "l1", "l2", "l3")
+
+
+def sidecar(path: Path) -> Path:
+    return with_extension(path, ".json")
+
+
+def with_extension(path: Path, extension: str) -> Path:
+    return path.with_name(path.name.split(".")[0] + extension)
+
+
+def filename_entities(path: Path) -> dict[str, str]:
+    parts = (part.partition("-") for part in path.name.split(".")[0].split("_"))
+    return {key: value for key, dash, value in parts if dash}
+
+
+@dataclass(frozen=True, order=True)
+class ScanId:
+    """Labels without their prefixes; empty where the scan has none."""
+
+    subject: str
+    session: str = ""
+    acquisition: str = ""
+
+    @classmethod
+    def of(cls, path: Path) -> "ScanId":
+        entities = filename_entities(path)
+        return cls(entities["sub"], entities.get("ses", ""), entities.get("acq", ""))
+
+    @property
+    def participant_id(self) -> str:
+        return f"sub-{self.subject}"
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.participant_id, f"ses-{self.session}" if self.session else "")
+
+    def __str__(self) -> str:
+        entities = {"sub": self.subject, "ses": self.session, "acq": self.acquisition}
+        return "_".join(f"{key}-{label}" for key, label in entities.items() if label)
+
+
+@dataclass(frozen=True)
+class ScanFiles:
+    """One scan's derivatives below `root`."""
+
+    root: Path
+    scan: ScanId
+
+    def _path(self, ending: str, folder: str = "dwi") -> Path:
+        return self.root / self.scan.folder / folder / f"{self.scan}_{ending}"
+
+    @property
+    def preprocessed(self) -> Path:
+        return self._path("desc-preproc_dwi.nii.gz")
+
+    @property
+    def mask(self) -> Path:
+        return self._path("desc-brain_mask.nii.gz")
+
+    @property
+    def confounds(self) -> Path:
+        return self._path("desc-confounds_timeseries.tsv")
+
+    def tensor_map(self, parameter: str, space: str = "") -> Path:
+        """`parameter` is one of TENSOR_SCALARS, or `tensor`."""
+        return self._path(f"{f'space-{space}_' if space else ''}model-tensor_param-{parameter}_dwimap.nii.gz")
+
+    def transform(self, source: str, target: str) -> Path:
+        """What resamples images from `source` into `target`. The scan's own space is `dwi`."""
+        return self._path(f"from-{source}_to-{target}_mode-image_xfm.nii.gz")
+
+    def labels(self, atlas: str) -> Path:
+        return self._path(f"atlas-{atlas}_dseg.nii.gz")
+
+    def regional_table(self, atlas: str) -> Path:
+        return self._path(f"atlas-{atlas}_stats.tsv")
+
+    @property
+    def tractogram(self) -> Path:
+        return self._path("tract-wholebrain_track-tensor_tractogram.trx")
+
+    def network(self, atlas: str, measure: str) -> Path:
+        return self._path(f"atlas-{atlas}_meas-{measure}_relmat.tsv")
+
+    def figure(self, description: str, extension: str) -> Path:
+        return self._path(f"desc-{description}_dwi{extension}", "figures")
+
+    @property
+    def quality(self) -> Path:
+        """Written last: a scan without it is not complete."""
+        return self._path("desc-image_qc.tsv")
+
+    def record(self, stage: str) -> Path:
+        """What a finished stage was made from, and what it wrote."""
+        return self._path(f"stage-{stage}.json", "log")
+
+
+def participant_report(root: Path, subject: str) -> Path:
+    return root / f"sub-{subject}.html"
+
+
+def started_scans(root: Path, subject: str = "*") -> Iterator[ScanFiles]:
+    """Every scan that the participant level has worked on, complete or not."""
+    folders = (f"sub-{subject}", f"sub-{subject}/ses-*")
+    scans = {ScanId.of(path) for folder in folders for path in root.glob(f"{folder}/log/sub-*_stage-*.json")}
+    return (ScanFiles(root, scan) for scan in sorted(scans))

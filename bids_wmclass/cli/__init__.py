@@ -1,0 +1,1 @@
+"""The two commands: arguments, exit codes and progress."""

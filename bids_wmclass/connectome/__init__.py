@@ -1,0 +1,1 @@
+"""Tracking, networks and graph measures, on arrays."""

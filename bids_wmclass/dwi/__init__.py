@@ -1,0 +1,1 @@
+"""Preprocessing and the tensor fit, on arrays."""

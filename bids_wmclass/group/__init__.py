@@ -1,0 +1,1 @@
+"""The cohort, its feature sets, the analyses and their outputs."""

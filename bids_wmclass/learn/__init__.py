@@ -1,0 +1,1 @@
+"""Selectors, classifiers and nested validation."""

@@ -1,0 +1,1 @@
+"""Linear and deformable alignment, on arrays."""

@@ -1,0 +1,1 @@
+"""The Nipype graphs and the stages that they run."""

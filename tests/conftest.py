@@ -1,0 +1,24 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(NIPYPE_NO_ET="1", NO_ET="1")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real scans, cohorts and templates."""
+    if not os.environ.get("WMCLASS_TEST_DATA"):
+        pytest.skip("WMCLASS_TEST_DATA is not set")
+    return Path(os.environ["WMCLASS_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    """Finds an outside program by name, or skips the test."""
+    return lambda program: shutil.which(program) or pytest.skip(f"{program} is not on PATH")
