@@ -1,0 +1,80 @@
+"""One value per region from a weighted, undirected network."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bids_wmclass.compute import Array, kernel
+
+
+def _degree(weights: Array) -> Array:
+    return np.count_nonzero(weights, axis=1).astype(float)
+
+
+def _strength(weights: Array) -> Array:
+    return weights.sum(axis=1)
+
+
+def _per_neighbour_pair(values: Array, weights: Array) -> Array:
+    degree = _degree(weights)
+    return np.divide(values, degree * (degree - 1) / 2, out=np.zeros(len(weights)), where=degree > 1)
+
+
+def _clustering(weights: Array) -> Array:
+    """The network paper's equation 1: a region's own edge weights, summed, over k(k - 1)/2."""
+    return _per_neighbour_pair(_strength(weights), weights)
+
+
+def _onnela(weights: Array) -> Array:
+    """The mean over neighbour pairs of their triangle's geometric mean weight, the largest weight being 1."""
+    roots = np.cbrt(weights / (weights.max(initial=0) or 1))
+    return _per_neighbour_pair(((roots @ roots) * roots).sum(axis=1) / 2, weights)
+
+
+@kernel
+def _add_dependencies(lengths: Array, distances: Array, order: Array, paths: Array, share: Array) -> None:
+    """Brandes's two passes from the source `order[0]`, over the regions by their distance from it."""
+    for backward in (False, True):
+        for step in range(1, len(order)):
+            rank = len(order) - step if backward else step
+            node = order[rank]
+            for earlier in order[:rank]:
+                if abs(distances[earlier] + lengths[earlier, node] - distances[node]) <= 1e-12 * distances[node]:
+                    if backward:
+                        share[earlier] += paths[earlier] / paths[node] * (1 + share[node])
+                    else:
+                        paths[node] += paths[earlier]
+
+
+def _betweenness(weights: Array) -> Array:
+    """The shortest paths through a region, over ordered pairs of others. An edge's length is 1/weight."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import dijkstra
+
+    lengths = np.divide(1, weights, out=np.full(weights.shape, np.inf), where=weights > 0)
+    total = np.zeros(len(weights))
+    for source, distances in enumerate(dijkstra(csr_array(np.where(weights > 0, lengths, 0)))):
+        paths, share = np.zeros((2, len(weights)))
+        paths[source] = 1
+        _add_dependencies(lengths, distances, np.argsort(distances)[: np.isfinite(distances).sum()], paths, share)
+        share[source] = 0
+        total += share
+    return total
+
+
+MEASURES: dict[str, Callable[[Array], Array]] = {
+    "clustering": _clustering,
+    "onnela": _onnela,
+    "degree": _degree,
+    "strength": _strength,
+    "betweenness": _betweenness,
+}
+
+
+def node_measure(matrix: Array, measure: str = "clustering") -> Array:
+    """A measure of each region. A region whose row is all NaN was not covered: it takes no part and stays NaN."""
+    covered = ~np.isnan(matrix).all(axis=1)
+    values = np.full(len(matrix), np.nan)
+    if covered.any():
+        values[covered] = MEASURES[measure](np.nan_to_num(matrix[np.ix_(covered, covered)].astype(float)))
+    return values

@@ -1,0 +1,46 @@
+"""The template and atlases of a run."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from bids_wmclass.atlases import Atlas, Template
+from bids_wmclass.bids.references import load_atlas, load_template
+from bids_wmclass.spatial import Image
+
+
+@dataclass(frozen=True, eq=False)
+class References:
+    template: Template
+    atlas: Atlas
+    """The networks' regions."""
+    wm_atlas: Atlas
+    """The regional table's regions."""
+
+
+@dataclass(frozen=True)
+class ReferenceChoice:
+    """Names or paths. Tasks carry these, and each process loads the images once."""
+
+    template: str | None = None
+    atlas: str = "AAL"
+    wm_atlas: str = "JHU"
+
+
+@cache
+def load_references(choice: ReferenceChoice) -> References:
+    template = load_template(choice.template)
+    return References(template, load_atlas(choice.atlas, template), load_atlas(choice.wm_atlas, template))
+
+
+@cache
+def identity(reference: Template | Atlas) -> str:
+    """The name, and a digest of the content: two files of one name must not pass for each other."""
+    images: list[Image | None] = [reference.labels] if isinstance(reference, Atlas) else [reference.fa, reference.md]
+    digest = hashlib.sha256(repr(reference.regions if isinstance(reference, Atlas) else "").encode())
+    for image in filter(None, images):
+        digest.update(np.ascontiguousarray(image.data))
+        digest.update(image.affine.astype(np.float32).tobytes())
+    return f"{reference.name} ({digest.hexdigest()[:8]})"
