@@ -1,0 +1,275 @@
+"""The one reader for users' tables, which takes them as people and spreadsheets save them."""
+
+import csv
+import difflib
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import DataError, NoInputError
+
+logger = logging.getLogger(__name__)
+
+MAX_TEXT_BYTES = 100 * 2**20
+MAX_FEATURE_BYTES = 2 * 2**30
+MAX_ROWS = 100_000
+MAX_COLUMNS = 1_000_000
+MAX_FEATURE_CELLS = 250_000_000
+PARTICIPANT_KEY = ("participant_id", "participant", "subject_id", "subject")
+
+_HEADER_LINES = 50
+_MISSING_TEXT = frozenset({"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "-", "–", "—", ".", "?"})
+_MISSING_NUMBER = _MISSING_TEXT | {"none", "missing"}
+_AS_NAN = {spelling: "nan" for word in _MISSING_NUMBER for spelling in (word, word.upper(), word.title())}
+_UNNAMED = re.compile(r"(Unnamed: \d+)?")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+_MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
+
+_Row = tuple[int, list[str]]
+
+
+def fold(text: str) -> str:
+    """What two spellings of one name share: no letter case, and spaces, hyphens and underscores alike."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", text.strip().casefold())
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def without_prefix(identifier: str, entity: str = "sub") -> str:
+    """`01` of `sub-01`, `SUB-01` or `01`."""
+    return re.sub(rf"^{entity}-", "", identifier, flags=re.IGNORECASE)
+
+
+def _clean(cell: str) -> str:
+    return cell.strip() if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+
+
+def _find_header(path: Path, lines: Sequence[str], keys: Sequence[str]) -> tuple[int, str]:
+    """The position and delimiter of the widest line with a key among its cells."""
+    wanted = {fold(key) for key in keys}
+    mention = re.compile("|".join(r"[\s_-]*".join(map(re.escape, key)) for key in wanted), re.IGNORECASE)
+    suspects = [position for position, line in enumerate(lines) if mention.search(line)]
+    # Spaces come last: a title may well have a key among its words.
+    for delimiters in ("\t,;|", " "):
+        widths = {}
+        for position in suspects:
+            for delimiter in delimiters:
+                cells = lines[position].split(delimiter)
+                if any(fold(_clean(cell).strip('"')) in wanted for cell in cells):
+                    widths[position, delimiter] = len(cells)
+        if widths:
+            return max(widths, key=widths.__getitem__)
+    if not any(line.strip() for line in lines):
+        raise DataError(f"{path} is empty. It needs a header row with a column {keys[0]}.")
+    raise DataError(
+        f"{path} has no column {' or '.join(keys)} in its first {_HEADER_LINES} lines. "
+        "Add a header row that names the columns, separated by tabs, commas or semicolons."
+    )
+
+
+def _check_size(path: Path, limit: int) -> None:
+    if not path.is_file():
+        cause = "is a folder" if path.is_dir() else "is a link to a missing file" if path.is_symlink() else "is missing"
+        raise NoInputError(f"The table {path} {cause}. Check the path.")
+    if path.stat().st_size > limit:
+        raise DataError(f"{path} is larger than the limit of {limit // 2**20:,} MB. Leave out what is not needed.")
+
+
+def _records(path: Path, keys: Sequence[str], limit: int) -> Iterator[tuple[int, list[str], str]]:
+    """The line number, cells and delimiter of the header, then of each row that holds anything."""
+    _check_size(path, limit)
+    line = 0
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            opening = list(islice(file, _HEADER_LINES))
+            start, delimiter = _find_header(path, opening, keys)
+            line = start
+            reader = csv.reader(chain(opening[start:], file), delimiter=delimiter, skipinitialspace=True, strict=True)
+            for cells in reader:
+                if any(map(str.strip, cells)) and not (cells[0].startswith("# ") and line > start):
+                    yield line + 1, cells, delimiter
+                line = start + reader.line_num
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text. Save it as TSV or as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise DataError(f"{path}, line {line + 1}: {error}. Check its quotation marks.") from error
+
+
+def _open_table(path: Path, key: str | Sequence[str], limit: int) -> tuple[list[str], Iterator[_Row], str]:
+    """The column names, with the key's as the caller first spells it; rows of as many cells; the delimiter."""
+    keys = [key] if isinstance(key, str) else list(key)
+    records = _records(path, keys, limit)
+    _, header, delimiter = next(records)
+    if len(header) > MAX_COLUMNS:
+        raise DataError(f"{path} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}. Leave some out.")
+    names = ["" if _UNNAMED.fullmatch(name) else name for name in map(_clean, header)]
+    if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if name and count > 1]:
+        raise DataError(f"{path} has more than one column named {listed(repeated)}. Rename or remove the others.")
+    folded = [fold(name) for name in names]
+    position = next((folded.index(fold(name)) for name in keys if fold(name) in folded), None)
+    if position is None:
+        raise DataError(f"{path}: the column {keys[0]} is inside another one's quotation marks. Remove them.")
+    names[position] = keys[0]
+    last_named = max(index for index, name in enumerate(names) if name)
+
+    def rows() -> Iterator[_Row]:
+        for count, (line, cells, _) in enumerate(records):
+            if count >= MAX_ROWS:
+                raise DataError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Leave some out.")
+            if len(cells) <= last_named or any(map(str.strip, cells[len(names) :])):
+                raise DataError(
+                    f"{path}, line {line} ('{cells[0][:40]}'), has {len(cells)} cells where the header has "
+                    f"{last_named + 1}. Give each column one cell, with n/a for a missing value, or remove the line."
+                )
+            if cells != header:
+                yield line, cells
+
+    return names, rows(), delimiter
+
+
+def read_table(path: Path, key: str | Sequence[str] = PARTICIPANT_KEY) -> pd.DataFrame:
+    """Every cell as trimmed text, or NaN where it is missing. The index holds line numbers.
+
+    `key` is the column that marks the header row, or its alternative names; the result calls it by the first.
+    Use `find_column` to look up the others and `column_numbers` to turn one into numbers.
+    """
+    names, rows, delimiter = _open_table(path, key, MAX_TEXT_BYTES)
+    named = [index for index, name in enumerate(names) if name]
+    cells = {line: [_clean(row[index]) for index in named] for line, row in rows}
+    table = pd.DataFrame(
+        [[np.nan if cell.casefold() in _MISSING_TEXT else cell for cell in row] for row in cells.values()],
+        index=list(cells),
+        columns=[names[index] for index in named],
+        dtype=object,
+    ).dropna(how="all")
+    table.attrs.update(path=str(path), delimiter=delimiter)
+    return table
+
+
+def find_column(table: pd.DataFrame, *names: str) -> str | None:
+    """The table's own spelling of the first of these names that it has."""
+    for name in map(_clean, names):
+        for same in (str.casefold, fold):
+            if matches := [column for column in table.columns if same(column) == same(name)]:
+                return matches[0]
+    return None
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or nothing."""
+    by_fold = {fold(choice): choice for choice in choices}
+    close = difflib.get_close_matches(fold(name), by_fold, n=1)
+    return f" Did you mean {by_fold[close[0]]}?" if close else ""
+
+
+class _NumberParser:
+    """Numbers with a decimal point or a decimal comma, but one of the two throughout."""
+
+    def __init__(self, path: Path | str, delimiter: str) -> None:
+        self._path = path
+        self._example: dict[str, str] = {}
+        self._decimal = {"," if delimiter == ";" else "."}
+
+    def parse(self, line: int, names: Sequence[str], cells: list[str]) -> Array:
+        joined = "\0".join(cells)
+        plain = joined.replace(",", ".").replace("−", "-").split("\0") if "," in joined or "−" in joined else cells
+        try:
+            values = np.array(list(map(_AS_NAN.get, plain, plain)), dtype=float)
+        except ValueError:
+            values = np.array([self._one(text) for text in plain])
+        if len(values) != len(cells) or "_" in joined or np.isinf(values).any():
+            name, cell = next(
+                (name, cell)
+                for name, cell in zip(names, cells, strict=True)
+                if "_" in cell or np.isinf(self._one(cell.replace(",", ".").replace("−", "-")))
+            )
+            raise DataError(
+                f"{self._path}, line {line}, column {name}: '{cell.strip()[:40]}' is not a number. Write plain "
+                "numbers, without units or thousands separators, and n/a for a missing value."
+            )
+        for mark in ".,":
+            if mark in joined and not (mark in self._example and mark in self._decimal):
+                for index in np.flatnonzero(~np.isnan(values)):
+                    if mark in cells[index]:
+                        self._example.setdefault(mark, f"'{cells[index].strip()}' (line {line}, column {names[index]})")
+                        if not _MAYBE_THOUSANDS.fullmatch(cells[index]):
+                            self._decimal.add(mark)
+        return values
+
+    @staticmethod
+    def _one(text: str) -> float:
+        """Infinite for what is not a number."""
+        try:
+            return np.nan if _clean(text).casefold() in _MISSING_NUMBER else float(_clean(text))
+        except ValueError:
+            return np.inf
+
+    def check_marks(self) -> None:
+        if len(self._example) > 1:
+            raise DataError(
+                f"{self._path} has both {self._example['.']} and {self._example[',']}. "
+                "Use one decimal mark throughout, and no thousands separators."
+            )
+        for mark in self._example.keys() - self._decimal:
+            raise DataError(
+                f"{self._path}: in {self._example[mark]} the mark could be a decimal one or separate thousands. "
+                "Save the table with tabs and decimal points, and no thousands separators."
+            )
+
+
+def column_numbers(table: pd.DataFrame, column: str) -> pd.Series:
+    """A column of a `read_table` result as floats. Text in it is an error that names the line."""
+    parser = _NumberParser(table.attrs["path"], table.attrs["delimiter"])
+    cells = table[column].fillna("")
+    values = [parser.parse(line, [column], [cell])[0] for line, cell in zip(table.index, cells, strict=True)]
+    parser.check_marks()
+    return pd.Series(values, index=table.index, dtype=float, name=column)
+
+
+def read_features(path: Path, text_columns: Sequence[str] = ()) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A table of participant_id and numbers, as its text part and its numbers, both indexed by line.
+
+    The text part has participant_id and those of `text_columns` that the table has, spelled as they are given.
+    """
+    names, rows, delimiter = _open_table(path, PARTICIPANT_KEY, MAX_FEATURE_BYTES)
+    spelling = {fold(name): name for name in (*text_columns, PARTICIPANT_KEY[0])}
+    textual = {index: spelling[fold(name)] for index, name in enumerate(names) if fold(name) in spelling}
+    set_aside = [index for index, name in enumerate(names) if index in textual or not name][::-1]
+    features = [name for index, name in enumerate(names) if name and index not in textual]
+    if not features:
+        raise DataError(f"{path} has no feature columns. Give each feature a column beside participant_id.")
+    parser = _NumberParser(path, delimiter)
+    texts: dict[int, list[object]] = {}
+    unnamed: set[int] = set()
+
+    def numbers() -> Iterator[Array]:
+        for line, cells in rows:
+            if (len(texts) + 1) * len(features) > MAX_FEATURE_CELLS:
+                raise DataError(f"{path} has more than the limit of {MAX_FEATURE_CELLS:,} values. Leave some out.")
+            words = (_clean(cells[index]) for index in textual)
+            texts[line] = [np.nan if word.casefold() in _MISSING_TEXT else word for word in words]
+            del cells[len(names) :]
+            for index in set_aside:
+                if index < len(cells) and cells.pop(index).strip() and not names[index]:
+                    unnamed.add(index + 1)
+            yield parser.parse(line, features, cells)
+
+    values = np.fromiter(numbers(), dtype=np.dtype((float, (len(features),))))
+    parser.check_marks()
+    if unnamed:
+        logger.warning("%s: column %s has no name, so it is not a feature.", path, listed(sorted(unnamed)))
+    text = pd.DataFrame(list(texts.values()), index=list(texts), columns=list(textual.values()), dtype=object)
+    text.attrs.update(path=str(path), delimiter=delimiter)
+    return text, pd.DataFrame(values, index=text.index, columns=features, copy=False)
