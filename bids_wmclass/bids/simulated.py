@@ -1,0 +1,181 @@
+"""A simulated cohort as a raw BIDS dataset."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from isal import igzip
+
+from bids_wmclass import __version__
+from bids_wmclass.atlases import embedded_atlas, tissue_maps
+from bids_wmclass.bids.files import PARTIAL_PREFIX, atomic, read_json, write_json, write_table, write_text
+from bids_wmclass.bids.images import write_image
+from bids_wmclass.compute import Array, chunks, thread_count, thread_map
+from bids_wmclass.dwi.gradients import Gradients
+from bids_wmclass.errors import OutputError
+from bids_wmclass.progress import Progress, silent
+from bids_wmclass.simulate.cohort import Participant, draw_participants, scan_participant
+from bids_wmclass.simulate.phantom import DAMAGED_REGIONS, Phantom, build_phantom
+from bids_wmclass.simulate.scanner import Scan
+from bids_wmclass.simulate.settings import PROTOCOLS, CohortSettings
+
+TRUTH = "sourcedata/truth.json"
+LESION = "sourcedata/lesion.nii.gz"
+_DESCRIPTION = "dataset_description.json"
+_COHORT_FILES = (TRUTH, LESION, _DESCRIPTION, "README", "participants.tsv", "participants.json")
+_LEAST_SHARE_OF_DAMAGED_TRACT = 0.2
+_COLUMNS = {
+    "group": {"Description": "Simulated diagnosis"},
+    "age": {"Description": "Simulated age", "Units": "year"},
+    "sex": {"Description": "Simulated sex, which has no effect", "Levels": {"F": "female", "M": "male"}},
+    "site": {"Description": "Simulated scanner"},
+}
+_README = f"""A cohort made by `wmclass simulate`. No person was scanned.
+
+{TRUTH} holds the settings and what was planted in each participant.
+{LESION} shows, in standard space, where the patients' white matter is damaged.
+"""
+
+
+@cache
+def embedded_phantom() -> Phantom:
+    """Callers share it, and must not change it."""
+    aal = embedded_atlas("AAL")
+    return build_phantom(tissue_maps(), aal.labels, aal.regions, embedded_atlas("JHU").labels)
+
+
+def _volumes(scan: Scan) -> Iterator[Array]:
+    for batch in chunks(scan.protocol.volumes, thread_count()):
+        yield from thread_map(scan.volume, range(batch.start, batch.stop))
+
+
+def _write_series(path: Path, scan: Scan) -> None:
+    """A volume at a time, so that memory does not grow with their number."""
+    header = nib.Nifti1Header()
+    header.set_data_shape((*scan.grid.shape, scan.protocol.volumes))
+    header.set_data_dtype(np.int16)
+    header.set_qform(scan.grid.affine, "scanner")
+    header.set_sform(scan.grid.affine, "scanner")
+    header.set_xyzt_units("mm", "sec")
+    with (
+        atomic(path) as partial,
+        partial.open("wb") as file,
+        igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream,
+    ):
+        header.write_to(stream)
+        for volume in _volumes(scan):
+            stream.write(np.rint(volume).astype(np.int16).tobytes(order="F"))
+
+
+def _rows(table: Array) -> str:
+    return "".join(" ".join(f"{value:.6g}" for value in row) + "\n" for row in table)
+
+
+def write_scan(stem: Path, scan: Scan) -> None:
+    """The image, gradient table and sidecar whose names start with `stem`, as in `sub-01/dwi/sub-01_dwi`."""
+    protocol = scan.protocol
+    write_text(stem.with_suffix(".bval"), _rows(scan.bvals[None]))
+    write_text(stem.with_suffix(".bvec"), _rows(Gradients(scan.bvals, scan.vectors).to_fsl(scan.grid.affine).T))
+    metadata = {
+        "PhaseEncodingDirection": "ijk"[protocol.phase_axis] + ("-" if protocol.phase_sign < 0 else ""),
+        "TotalReadoutTime": protocol.readout_time,
+        "SliceEncodingDirection": "k",
+    }
+    write_json(stem.with_suffix(".json"), metadata)
+    _write_series(stem.with_suffix(".nii.gz"), scan)
+
+
+def _stem(participant: Participant, folder: str, suffix: str) -> str:
+    return f"sub-{participant.label}/{folder}/sub-{participant.label}_{suffix}"
+
+
+def _files(participant: Participant, settings: CohortSettings) -> list[str]:
+    files = [_stem(participant, "dwi", f"dwi.{ending}") for ending in ("nii.gz", "bval", "bvec", "json")]
+    return files + [_stem(participant, "anat", "T1w.nii.gz")] * PROTOCOLS[settings.protocol].t1w
+
+
+def _write_participant(out: Path, participant: Participant, settings: CohortSettings) -> None:
+    scan = scan_participant(embedded_phantom(), participant, settings)
+    write_scan(out / _stem(participant, "dwi", "dwi"), scan)
+    if scan.protocol.t1w:
+        t1w = scan.t1w()
+        write_image(out / _stem(participant, "anat", "T1w.nii.gz"), t1w.with_data(np.rint(t1w.data).astype(np.int16)))
+
+
+def _truth(participants: list[Participant]) -> dict[str, Any]:
+    phantom, tracts = embedded_phantom(), embedded_atlas("JHU").regions
+    shares = phantom.lesion_shares("JHU")
+    return {
+        "DamagedRegions": DAMAGED_REGIONS,
+        "DamagedBundles": phantom.damaged_bundles,
+        "DamagedShareOfJHURegions": {
+            name: round(shares[label], 2)
+            for label, name in tracts.items()
+            if shares[label] >= _LEAST_SHARE_OF_DAMAGED_TRACT
+        },
+        "Participants": {f"sub-{participant.label}": asdict(participant) for participant in participants},
+    }
+
+
+def _make_room(out: Path, recipe: dict[str, Any]) -> None:
+    """Leave `out` empty, or holding this very cohort. Only files that an earlier simulation wrote are removed."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise OutputError(f"{out} is a file. Name a new or empty folder.")
+    earlier = read_json(out / TRUTH) if (out / TRUTH).is_file() else {}
+    same = earlier.get("Simulation") == recipe
+    if not earlier and any(path.name != Path(TRUTH).parent.name for path in out.iterdir()):
+        raise OutputError(f"{out} is not empty, and holds no simulated cohort. Name a new or empty folder.")
+    present = [path for path in out.rglob("*") if not path.is_dir() or path.is_symlink()]
+    unfinished = {path for path in present if path.name.startswith(PARTIAL_PREFIX)}
+    own = unfinished | {out / name for name in earlier.get("Files", ())}
+    if not same and (foreign := [path for path in present if path not in own]):
+        raise OutputError(f"{out} holds {min(foreign)}, which was not simulated. Name a new or empty folder.")
+    # The truth file goes last, since it is what marks the others as ours.
+    for path in sorted(unfinished if same else present, key=lambda path: path == out / TRUTH):
+        path.unlink()
+    for folder in [*out.glob("sub-*/*/"), *out.glob("sub-*/")]:
+        if not same and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def write_cohort(out: Path, settings: CohortSettings, progress: Progress = silent) -> None:
+    """Write what is missing of the cohort. An earlier, different cohort is replaced."""
+    participants = draw_participants(settings)
+    files = [*_COHORT_FILES, *(name for participant in participants for name in _files(participant, settings))]
+    recipe = json.loads(json.dumps({"version": __version__, **asdict(settings)}))
+    _make_room(out, recipe)
+    if all((out / name).exists() for name in files):
+        return
+
+    missing = [one for one in participants if not all((out / name).exists() for name in _files(one, settings))]
+    with progress("Simulating", len(missing)) as advance:
+        write_json(out / TRUTH, {"Simulation": recipe, **_truth(participants), "Files": files})
+
+        def write(participant: Participant) -> None:
+            _write_participant(out, participant, settings)
+            advance(1)
+
+        thread_map(write, missing)
+
+    write_image(out / LESION, embedded_phantom().lesion)
+    table = {"participant_id": [f"sub-{participant.label}" for participant in participants]}
+    table |= {column: [getattr(participant, column) for participant in participants] for column in _COLUMNS}
+    write_table(out / "participants.tsv", pd.DataFrame(table))
+    write_json(out / "participants.json", _COLUMNS)
+    write_text(out / "README", _README)
+    # Last, so that an interrupted cohort is not a BIDS dataset.
+    description = {
+        "Name": "Simulated white-matter disease",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "raw",
+        "GeneratedBy": [{"Name": "bids_wmclass", "Version": __version__}],
+    }
+    write_json(out / _DESCRIPTION, description)

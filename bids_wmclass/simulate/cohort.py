@@ -1,0 +1,95 @@
+"""Who is in a simulated cohort, and what is planted in each of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_wmclass.simulate.head import Traits, make_head, susceptibility_field
+from bids_wmclass.simulate.phantom import Phantom
+from bids_wmclass.simulate.scanner import Scan, random_eddy, random_motion, rigid
+from bids_wmclass.simulate.settings import PROTOCOLS, CohortSettings
+
+FA_LOSS = {"NC": 0.0, "MCI": 0.27, "AD": 0.54}
+_FA_LOSS_SD = 0.02
+_MEAN_AGE, _AGE_SD, _AGE_LIMIT_IN_SD = 70.0, 5.0, 3.0
+# Per year, as logarithms of the factors.
+_AGEING_FA, _AGEING_MD, _AGEING_VENTRICLES = -0.003, 0.002, 0.012
+_VENTRICLE_SCALE, _VENTRICLE_LOG_SD = 1.15, 0.15
+_GLOBAL_FA_SD, _GLOBAL_MD_SD = 0.01, 0.01
+# The most that a site differs from the norm, as logarithms of the factors.
+_SITE_FA, _SITE_MD, _SITE_SNR = 0.05, -0.04, 0.1
+_SITE_STEP = np.pi * (np.sqrt(5) - 1)
+_POSE_SD_DEGREES, _POSE_SD_MM = 3.0, 2.0
+_MOTION_RANGE = (0.4, 1.5)
+"""Of a participant's largest movement, in both degrees and mm."""
+_EDDY_SHEAR = 0.006
+
+
+@dataclass(frozen=True)
+class Participant:
+    label: str
+    group: str
+    age: float
+    sex: str
+    site: str
+    traits: Traits
+    snr: float
+    motion: float
+    seed: int
+
+
+def _site(settings: CohortSettings, stage: int, member: int) -> int:
+    """Without a bias, every group has the same number at each site."""
+    if member < round(settings.site_bias * settings.per_group):
+        return min(stage, settings.sites - 1)
+    return (settings.per_group - 1 - member) % settings.sites
+
+
+def _participant(settings: CohortSettings, number: int) -> Participant:
+    member, stage = divmod(number, len(settings.groups))
+    group, site = settings.groups[stage], _site(settings, stage, member)
+    rng = np.random.default_rng([settings.seed, number])
+    years = _AGE_SD * np.clip(rng.standard_normal(), -_AGE_LIMIT_IN_SD, _AGE_LIMIT_IN_SD)
+    years = round(float(years) + settings.age_gap * (stage - (len(settings.groups) - 1) / 2), 1)
+    ageing = settings.age_effect * years
+    # A site is the same scanner in every cohort, whatever the seed.
+    scanner = settings.site_effect * np.cos(_SITE_STEP * site) if settings.sites > 1 else 0.0
+    loss = FA_LOSS[group] + _FA_LOSS_SD * rng.standard_normal() * (FA_LOSS[group] > 0)
+    traits = Traits(
+        damage=settings.effect * loss,
+        ventricle_scale=_VENTRICLE_SCALE * float(np.exp(rng.normal(_AGEING_VENTRICLES * ageing, _VENTRICLE_LOG_SD))),
+        fa_scale=float(np.exp(rng.normal(_AGEING_FA * ageing + _SITE_FA * scanner, _GLOBAL_FA_SD))),
+        md_scale=float(np.exp(rng.normal(_AGEING_MD * ageing + _SITE_MD * scanner, _GLOBAL_MD_SD))),
+    )
+    digits = max(2, len(str(settings.per_group * len(settings.groups))))
+    return Participant(
+        label=f"{number + 1:0{digits}d}",
+        group=group,
+        age=round(_MEAN_AGE + years, 1),
+        sex="FM"[rng.integers(2)],
+        site=f"site{site + 1}",
+        traits=traits,
+        snr=PROTOCOLS[settings.protocol].snr * float(np.exp(_SITE_SNR * scanner)),
+        motion=settings.motion * rng.uniform(*_MOTION_RANGE),
+        seed=int(rng.integers(2**63)),
+    )
+
+
+def draw_participants(settings: CohortSettings) -> list[Participant]:
+    """The groups take turns, so that the first few participants already span them."""
+    return [_participant(settings, number) for number in range(settings.per_group * len(settings.groups))]
+
+
+def scan_participant(phantom: Phantom, participant: Participant, settings: CohortSettings) -> Scan:
+    rng = np.random.default_rng(participant.seed)
+    anatomy, motion, eddy, field, noise = rng.integers(2**63, size=5).tolist()
+    protocol = replace(PROTOCOLS[settings.protocol], snr=participant.snr)
+    return Scan(
+        make_head(phantom, participant.traits, anatomy),
+        protocol,
+        pose=rigid(rng.normal(0, _POSE_SD_DEGREES, 3), rng.normal(0, _POSE_SD_MM, 3)),
+        motion=random_motion(protocol, participant.motion, participant.motion, motion),
+        eddy=random_eddy(protocol, _EDDY_SHEAR, eddy),
+        field_hz=susceptibility_field(seed=field) if protocol.t1w else None,
+        seed=noise,
+    )

@@ -1,0 +1,156 @@
+"""One participant's anatomy, and the signal that it gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.simulate.phantom import HEAD_CENTRE, HEAD_GRID, WARP_GRID, Phantom
+from bids_wmclass.spatial import Image, resample, sample, smooth
+
+# In the order of TISSUES.
+_B0_SIGNAL = np.array([700, 1000, 2300, 450], dtype=np.float32)
+_T1W_SIGNAL = np.array([900, 560, 150, 1000], dtype=np.float32)
+WHITE_B0_SIGNAL = float(_B0_SIGNAL[0])
+# mm²/s, in the limit of low b.
+_WHITE_MD, _GREY_MD, _FLUID_MD, _SCALP_MD = 0.82e-3, 0.88e-3, 3.0e-3, 1.3e-3
+_MD_GAIN_PER_FA_LOSS = 0.6
+_GREY_FA, _HIGHEST_FA = 0.13, 0.95
+
+_STANDARD_SPACE_EXCESS, _SIZE_SD = 0.05, 0.025
+"""Standard space is larger than a typical head, by this share along each axis."""
+_WARP_SCALES_MM = ((14.0, 1.6), (6.0, 0.45))
+"""Pairs of a smoothness (sigma) and a displacement (SD along each axis)."""
+_BUNDLE_FA_SD = 0.025
+_LOCAL_FA_SD, _LOCAL_FA_SIGMA_MM = 0.025, 6.0
+_FLOW_STEPS_PER_UNIT_TIME = 6
+
+# Air beside the brain: (centre in mm, sigma in mm, Hz).
+_AIR_POCKETS = (((0, 38, -30), 20, 95), ((48, -18, -36), 16, 65), ((-48, -18, -36), 16, 65), ((0, -5, -38), 18, -55))
+
+
+@dataclass(frozen=True)
+class Traits:
+    damage: float = 0.0
+    """The share of FA lost in the diseased bundles."""
+    ventricle_scale: float = 1.0
+    """Their volume, over the phantom's."""
+    fa_scale: float = 1.0
+    md_scale: float = 1.0
+    individuality: float = 1.0
+    """Scales the random differences from the phantom; 0 gives the phantom itself."""
+
+
+def _decay(exponent: Array) -> Array:
+    """Signal left at b times diffusivity, for gamma-distributed diffusivities with a kurtosis of 1."""
+    root = 3 / (3 + exponent)
+    return root * root * root
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """Its world is the head's own frame, which differs from standard space by `to_standard`."""
+
+    phantom: Phantom
+    to_standard: Image
+    """The standard-space point of each voxel."""
+    tissues: Image
+    md_scale: float
+    fibre_voxels: Array
+    """Flat indices of white and grey matter, in the order of the rest."""
+    fibre_signal: Array
+    direction: Array
+    axial: Array
+    radial: Array
+
+    def signal(self, bval: float, gradient: Array) -> Image:
+        """Noise-free, for a unit gradient in the head's frame."""
+        b = np.float32(bval * self.md_scale)
+        left = np.array([0, 0, np.exp(-b * _FLUID_MD), np.exp(-b * _SCALP_MD)])
+        signal = self.tissues.data.reshape(-1, len(left)) @ (_B0_SIGNAL * left).astype(np.float32)
+        alignment = (self.direction @ gradient.astype(np.float32)) ** 2
+        diffusivity = self.radial + (self.axial - self.radial) * alignment
+        signal[self.fibre_voxels] += self.fibre_signal * _decay(b * diffusivity)
+        return self.tissues.with_data(signal.reshape(HEAD_GRID.shape))
+
+    def t1w(self) -> Image:
+        return self.tissues.with_data(self.tissues.data @ _T1W_SIGNAL)
+
+
+def _smooth_noise(rng: np.random.Generator, sigma_mm: float, channels: int) -> Array:
+    noise = Image(rng.standard_normal((*WARP_GRID.shape, channels), dtype=np.float32), WARP_GRID.affine)
+    field = smooth(noise, sigma_mm).data
+    # Smoothing leaves more variance at the faces, so the scale is taken from the middle.
+    return field / field[tuple(slice(side // 5, -side // 5) for side in WARP_GRID.shape)].std()
+
+
+def _warp(phantom: Phantom, traits: Traits, rng: np.random.Generator) -> Image:
+    """The standard-space point of each point of the head."""
+    size = 1 + traits.individuality * rng.normal(_STANDARD_SPACE_EXCESS, _SIZE_SD, 3)
+    points = ((WARP_GRID.points() - HEAD_CENTRE) * size + HEAD_CENTRE).astype(np.float32)
+    for sigma_mm, displacement_mm in _WARP_SCALES_MM:
+        points += traits.individuality * displacement_mm * _smooth_noise(rng, sigma_mm, 3)
+    # With the flow's soft-edged source, volume grows between linearly and exponentially in time.
+    time = 2 * (traits.ventricle_scale**0.5 - 1)
+    steps = int(np.ceil(abs(time) * _FLOW_STEPS_PER_UNIT_TIME))
+    for _ in range(steps):
+        points -= time / steps * sample(phantom.ventricle_flow, points, fill=None)
+    return Image(points, WARP_GRID.affine)
+
+
+def _carry_directions(warp: Image, points: Array, directions: Array) -> Array:
+    """Standard-space fibre directions as they run in the head."""
+    x, y, z = np.gradient(warp.data, *warp.spacing.tolist(), axis=(0, 1, 2))
+    # The inverse Jacobian but for a factor, which normalising removes.
+    adjugate = warp.with_data(np.stack([np.cross(y, z), np.cross(z, x), np.cross(x, y)], axis=-2))
+    carried = np.einsum("pij,pj->pi", sample(adjugate, points, nearest=True, fill=None), directions)
+    return carried / np.linalg.norm(carried, axis=1, keepdims=True)
+
+
+def make_head(phantom: Phantom, traits: Traits | None = None, seed: int = 0) -> Head:
+    traits = traits or Traits()
+    rng = np.random.default_rng(seed)
+    warp = _warp(phantom, traits, rng)
+    to_standard = resample(warp, HEAD_GRID, fill=None)
+
+    # An average brain is blurred; one person's tissues have sharp borders.
+    tissues = sample(phantom.tissues, to_standard.data).reshape(-1, len(_B0_SIGNAL))
+    ones = np.ones(len(_B0_SIGNAL), dtype=np.float32)
+    squared = tissues * tissues
+    tissues = squared * (tissues @ ones / np.maximum(squared @ ones, 1e-12))[:, None]
+
+    voxels = np.flatnonzero(tissues[:, 0] + tissues[:, 1] > 1e-3)
+    white_signal, grey_signal = (tissues[voxels, :2] * _B0_SIGNAL[:2]).T
+    whiteness = tissues[voxels, 0] / tissues[voxels, :2].sum(axis=1)
+    standard = to_standard.data.reshape(-1, 3)[voxels]
+    by_bundle = _BUNDLE_FA_SD * rng.standard_normal(len(phantom.bundles), dtype=np.float32)
+    local = warp.with_data(_LOCAL_FA_SD * _smooth_noise(rng, _LOCAL_FA_SIGMA_MM, 1)[..., 0])
+    variation = by_bundle[sample(phantom.bundle, standard, nearest=True)] + sample(local, standard)
+    loss = traits.damage * sample(phantom.lesion, standard)
+    fa = sample(phantom.fa, standard, fill=None) * traits.fa_scale * (1 + traits.individuality * variation)
+    fa = _GREY_FA + whiteness * (np.minimum(fa * (1 - loss), _HIGHEST_FA) - _GREY_FA)
+    md = _GREY_MD + whiteness * (_WHITE_MD * (1 + _MD_GAIN_PER_FA_LOSS * loss) - _GREY_MD)
+    spread = fa / np.sqrt(3 - 2 * fa**2)
+    directions = sample(phantom.direction, standard, nearest=True, fill=None)
+    return Head(
+        phantom=phantom,
+        to_standard=to_standard,
+        tissues=to_standard.with_data(tissues.reshape(*HEAD_GRID.shape, -1)),
+        md_scale=traits.md_scale,
+        fibre_voxels=voxels,
+        fibre_signal=white_signal + grey_signal,
+        direction=_carry_directions(warp, HEAD_GRID.points().reshape(-1, 3)[voxels], directions),
+        axial=md * (1 + 2 * spread),
+        radial=md * (1 - spread),
+    )
+
+
+def susceptibility_field(strength: float = 1.0, seed: int = 0) -> Image:
+    """Off-resonance in Hz in a head's frame, strongest above the sinuses and the ears, as at 3 T."""
+    rng = np.random.default_rng(seed)
+    points = HEAD_GRID.points()
+    hz = resample(Image(5 * _smooth_noise(rng, 20.0, 1)[..., 0], WARP_GRID.affine), HEAD_GRID, fill=None).data
+    for centre, sigma_mm, peak_hz in _AIR_POCKETS:
+        distance = np.linalg.norm(points - (centre + rng.normal(0, 3, 3)), axis=-1)
+        hz += peak_hz * rng.uniform(0.8, 1.2) * np.exp(-0.5 * (distance / sigma_mm) ** 2)
+    return Image(strength * hz, HEAD_GRID.affine)

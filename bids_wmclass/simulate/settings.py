@@ -1,0 +1,77 @@
+"""What can be chosen about a simulated cohort. Nothing heavy is imported here, for the sake of `--help`."""
+
+from dataclasses import dataclass
+
+from bids_wmclass.errors import UsageError
+
+GROUPS = ("NC", "MCI", "AD")
+"""In order of severity."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    shape: tuple[int, int, int] = (60, 72, 56)
+    voxel_mm: tuple[float, float, float] = (3.0, 3.0, 3.0)
+    b0_count: int = 1
+    shells: tuple[tuple[float, int], ...] = ((1000.0, 15),)
+    """Pairs of a b-value and a number of directions."""
+    snr: float = 30.0
+    """Of white matter at b = 0; infinity for no noise."""
+    phase_axis: int = 1
+    phase_sign: int = 1
+    readout_time: float = 0.04
+    t1w: bool = False
+    """In a cohort, such scans come with a T1w, and with the susceptibility distortion that it serves to correct."""
+
+    @property
+    def volumes(self) -> int:
+        return self.b0_count + sum(count for _, count in self.shells)
+
+
+PROTOCOLS = {
+    "fast": Protocol(),
+    "adni": Protocol((128, 128, 59), (2.73, 2.73, 2.7), 5, ((1000.0, 41),), snr=25.0, t1w=True),
+    "hcp": Protocol((145, 174, 145), (1.25, 1.25, 1.25), 18, ((1000.0, 90), (2000.0, 90), (3000.0, 90)), snr=18.0),
+}
+
+_RANGES = {
+    "per_group": (1, 10_000),
+    "effect": (0, 1.5),
+    "sites": (1, 100),
+    "site_effect": (0, 3),
+    "site_bias": (0, 1),
+    "age_effect": (0, 3),
+    "age_gap": (0, 20),
+    "motion": (0, 5),
+}
+
+
+@dataclass(frozen=True)
+class CohortSettings:
+    per_group: int = 8
+    groups: tuple[str, ...] = GROUPS
+    effect: float = 1.0
+    """Scales the damage. With 0, and neither `site_bias` nor `age_gap`, the groups are exchangeable."""
+    protocol: str = "fast"
+    sites: int = 1
+    site_effect: float = 1.0
+    site_bias: float = 0.0
+    """The share of each group that is scanned at that group's own site; the rest is spread evenly."""
+    age_effect: float = 1.0
+    age_gap: float = 0.0
+    """Years between the mean ages of successive groups."""
+    motion: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            if not low <= getattr(self, name) <= high:
+                raise UsageError(f"--{name.replace('_', '-')} is {getattr(self, name)}. Give {low} to {high}.")
+        if not self.groups or list(self.groups) != [group for group in GROUPS if group in self.groups]:
+            raise UsageError(f"The groups are {self.groups}. Choose from {', '.join(GROUPS)}, in that order.")
+        if self.protocol not in PROTOCOLS:
+            raise UsageError(f"There is no protocol {self.protocol!r}. Choose from {', '.join(PROTOCOLS)}.")
+        if self.site_bias and self.sites < 2:
+            raise UsageError("--site-bias needs more than one site. Add --sites 2.")
+        if self.seed < 0:
+            raise UsageError(f"--seed is {self.seed}. Give 0 or more.")
