@@ -58,12 +58,20 @@ class ScanFiles:
     root: Path
     scan: ScanId
 
+    @property
+    def folder(self) -> Path:
+        return self.root / self.scan.folder
+
     def _path(self, ending: str, folder: str = "dwi") -> Path:
-        return self.root / self.scan.folder / folder / f"{self.scan}_{ending}"
+        return self.folder / folder / f"{self.scan}_{ending}"
 
     @property
     def preprocessed(self) -> Path:
         return self._path("desc-preproc_dwi.nii.gz")
+
+    @property
+    def distorted_b0(self) -> Path:
+        return self._path("desc-distorted_dwiref.nii.gz")
 
     @property
     def mask(self) -> Path:
@@ -94,8 +102,8 @@ class ScanFiles:
     def network(self, atlas: str, measure: str) -> Path:
         return self._path(f"atlas-{atlas}_meas-{measure}_relmat.tsv")
 
-    def figure(self, description: str, extension: str) -> Path:
-        return self._path(f"desc-{description}_dwi{extension}", "figures")
+    def figure(self, description: str) -> Path:
+        return self._path(f"desc-{description}_dwi.jpg", "figures")
 
     @property
     def quality(self) -> Path:
@@ -106,9 +114,21 @@ class ScanFiles:
         """What a finished stage was made from, and what it wrote."""
         return self._path(f"stage-{stage}.json", "log")
 
+    def records(self) -> dict[str, Path]:
+        pattern = self.record("*")
+        return {filename_entities(path)["stage"]: path for path in sorted(pattern.parent.glob(pattern.name))}
+
 
 def participant_report(root: Path, subject: str) -> Path:
     return root / f"sub-{subject}.html"
+
+
+def atlas_description(root: Path, atlas: str) -> Path:
+    return root / f"atlas-{atlas}_description.json"
+
+
+def log_file(root: Path, run: str) -> Path:
+    return root / "logs" / f"{run}.log"
 
 
 def started_scans(root: Path, subject: str = "*") -> Iterator[ScanFiles]:

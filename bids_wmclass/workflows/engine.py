@@ -36,6 +36,9 @@ from bids_wmclass.progress import Advance, Progress
 from bids_wmclass.workflows.resources import Resources
 
 logger = logging.getLogger(__name__)
+# Nipype prints to the terminal, and reports each failure that `run_chains` returns anyway.
+logging.getLogger("nipype").handlers.clear()
+logging.getLogger("nipype.workflow").setLevel(logging.CRITICAL)
 
 # Nipype's scheduling time grows with the square of a graph's size.
 _CHAINS_PER_CORE = 32

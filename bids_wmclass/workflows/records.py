@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from bids_wmclass.bids.files import read_json, write_json
 from bids_wmclass.bids.names import FORMAT_VERSION, ScanFiles
-from bids_wmclass.errors import DataError
 
 
 def fingerprint(*parts: Any) -> str:
@@ -16,32 +14,53 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def write_record(files: ScanFiles, stage: str, key: str, outputs: Sequence[Path]) -> None:
-    sizes = {path.relative_to(files.root).as_posix(): path.stat().st_size for path in outputs}
-    write_json(files.record(stage), {"FormatVersion": FORMAT_VERSION, "Fingerprint": key, "Outputs": sizes})
+@dataclass(frozen=True)
+class Record:
+    """The default is a stage that has not finished."""
+
+    fingerprint: str = ""
+    needs: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, int] = field(default_factory=dict)
+    """Sizes by path below the scan's folder."""
+    quality: dict[str, Any] = field(default_factory=dict)
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def _read_record(files: ScanFiles, stage: str) -> dict[str, Any]:
-    try:
-        return read_json(files.record(stage))
-    except (FileNotFoundError, DataError):
-        return {}
+def write_record(files: ScanFiles, stage: str, record: Record) -> None:
+    write_json(files.record(stage), {"format_version": FORMAT_VERSION, **asdict(record)})
 
 
-def is_current(files: ScanFiles, stage: str, key: str) -> bool:
+def read_records(files: ScanFiles) -> dict[str, Record]:
+    """Every stage's record, by name."""
+    records = {}
+    for stage, path in files.records().items():
+        try:
+            content = read_json(path)
+            records[stage] = Record(**{key: value for key, value in content.items() if key != "format_version"})
+        except (ValueError, TypeError):
+            records[stage] = Record()
+    return records
+
+
+def is_current(files: ScanFiles, record: Record | None, key: str) -> bool:
     """Whether the stage finished with this fingerprint, and all that it wrote is still there."""
-    record = _read_record(files, stage)
-    return record.get("Fingerprint") == key and all(
-        (files.root / name).is_file() and (files.root / name).stat().st_size == size
-        for name, size in record["Outputs"].items()
-    )
+    if record is None or record.fingerprint != key:
+        return False
+    sizes = {files.folder / name: size for name, size in record.outputs.items()}
+    return all(path.is_file() and path.stat().st_size == size for path, size in sizes.items())
 
 
 def withdraw(files: ScanFiles, stage: str) -> None:
-    """Mark the stage as unfinished, then remove what it wrote, so that nothing stale passes for new."""
-    outputs = _read_record(files, stage).get("Outputs", {})
-    write_record(files, stage, "", [])
-    own = files.root / files.scan.folder
-    for path in (files.root / name for name in outputs):
-        if path.parent.parent == own and ".." not in path.relative_to(own).parts:
-            path.unlink(missing_ok=True)
+    """Remove what the stage wrote, and all that was made from it, so that nothing stale passes for new."""
+    files.quality.unlink(missing_ok=True)
+    records = read_records(files)
+    for later, record in records.items():
+        if stage in record.needs:
+            withdraw(files, later)
+    if stage in records:
+        for path in files.folder.glob("*/*"):
+            if path.relative_to(files.folder).as_posix() in records[stage].outputs:
+                path.unlink(missing_ok=True)
+        files.record(stage).unlink(missing_ok=True)

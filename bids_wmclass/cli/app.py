@@ -1,0 +1,44 @@
+"""`bids-wmclass`, the BIDS App."""
+
+import argparse
+from collections.abc import Sequence
+
+from bids_wmclass.bids.dataset import open_dataset, read_filters
+from bids_wmclass.bids.description import check_output, check_outside, describe_output
+from bids_wmclass.bids.selection import Selection
+from bids_wmclass.cli.app_options import LEVELS, build_parser
+from bids_wmclass.cli.runtime import exit_code_of, running
+from bids_wmclass.errors import UnknownLevelError
+
+
+def selection_of(args: argparse.Namespace) -> Selection:
+    def labels(given: Sequence[str] | None, prefix: str) -> tuple[str, ...]:
+        words = (word for text in given or () for word in text.replace(",", " ").split())
+        return tuple(sorted({word.rstrip("/").removeprefix(prefix) for word in words}))
+
+    filters = read_filters(args.bids_filter_file) if args.bids_filter_file else {}
+    return Selection(labels(args.participant_label, "sub-"), labels(args.session_label, "ses-"), filters)
+
+
+def run_app(argv: Sequence[str] | None) -> int:
+    args = build_parser().parse_args(argv)
+    if args.analysis_level not in LEVELS:
+        raise UnknownLevelError(f"There is no level {args.analysis_level!r}. Choose {' or '.join(LEVELS)}.")
+    dataset, selection = open_dataset(args.bids_dir, validate=not args.skip_bids_validation), selection_of(args)
+    check_output(args.output_dir, args.bids_dir)
+    if args.work_dir:
+        check_outside(args.work_dir, args.bids_dir, "--work-dir")
+    with running(args, None if args.dry_run else args.output_dir) as resources:
+        if not args.dry_run:
+            describe_output(args.output_dir, args.bids_dir)
+        if args.analysis_level == "group":
+            from bids_wmclass.cli.group import run_group
+
+            return run_group(args, selection, resources)
+        from bids_wmclass.cli.participant import run_participant
+
+        return run_participant(args, dataset, selection, resources)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_code_of(lambda: run_app(argv))

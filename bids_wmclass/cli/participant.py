@@ -1,0 +1,86 @@
+"""The participant level in the terminal: the plan, the problems and the summary."""
+
+import argparse
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from bids_wmclass.bids.dataset import Dataset
+from bids_wmclass.bids.names import participant_report
+from bids_wmclass.bids.selection import Selection
+from bids_wmclass.cli import terminal
+from bids_wmclass.cli.app_options import SKIPPABLE, TRACKING_OPTIONS
+from bids_wmclass.connectome.settings import TrackingSettings
+from bids_wmclass.dwi.scan import PreprocessSettings
+from bids_wmclass.errors import DataError, UsageError
+from bids_wmclass.workflows.job import ParticipantSettings
+from bids_wmclass.workflows.participant import Plan, Summary, plan_participants, run_participants
+from bids_wmclass.workflows.references import ReferenceChoice
+from bids_wmclass.workflows.resources import Resources
+
+logger = logging.getLogger(__name__)
+
+
+def participant_settings(args: argparse.Namespace) -> ParticipantSettings:
+    steps = {step: step not in (args.skip or ()) for step in SKIPPABLE}
+    tracking = TrackingSettings(**{name: getattr(args, name) for name in TRACKING_OPTIONS})
+    if tracking.stop_fa > tracking.seed_fa or tracking.min_length >= tracking.max_length:
+        raise UsageError("--stop-fa must not exceed --seed-fa, and --min-length must be below --max-length.")
+    references = ReferenceChoice(args.template, args.atlas, args.wm_atlas)
+    return ParticipantSettings(
+        PreprocessSettings(**steps, gradient_check=args.gradient_check), tracking, args.edges, references
+    )
+
+
+def _show_plan(plan: Plan, bids_dir: Path) -> None:
+    for inputs in (inputs for inputs in plan.inventory.scans if inputs.scan in plan.tasks):
+        stages = ", ".join(task.name for task in plan.tasks[inputs.scan])
+        terminal.out.print(f"{inputs.scan}: {f'would run {stages}' if stages else 'already done'}", style="bold")
+        for run in inputs.runs:
+            traces = int(run.gradients.is_trace.sum())
+            dropped = f", dropping {traces} trace or ADC" if traces else ""
+            terminal.out.print(f"  {run.path.relative_to(bids_dir)}: {run.header.volumes} volumes{dropped}")
+        for header in inputs.sources.headers:
+            terminal.out.print(f"  {header.path.relative_to(bids_dir)}: for distortion correction")
+
+
+def _log_inventory(plan: Plan, bids_dir: Path) -> None:
+    for subject in plan.inventory.without_dwi:
+        logger.warning("sub-%s has no diffusion scan in the selection.", subject)
+    for path, reason in plan.inventory.unused.items():
+        logger.info("Not used: %s: %s.", path.relative_to(bids_dir), reason)
+    for scan, problems in plan.inventory.problems.items():
+        for problem in problems:
+            logger.error("%s: %s", scan, problem)
+
+
+def _show_summary(summary: Summary, output_dir: Path) -> None:
+    counts = f"{len(summary.done)} done, {len(summary.skipped)} skipped (already done), {len(summary.failed)} failed."
+    logger.debug(counts)
+    terminal.out.print(f"Scans: {counts}", style="bold")
+    for scan, failure in summary.failed.items():
+        terminal.out.print(f"  {scan} ({failure.task}): {failure.message}")
+    subjects = {scan.subject for scan in (*summary.done, *summary.skipped, *summary.failed)}
+    terminal.out.print(f"Report: {participant_report(output_dir, subjects.pop() if len(subjects) == 1 else '*')}")
+
+
+def _exit_code(failures: Iterable[int], *, others_succeeded: bool) -> int:
+    """A full disk matters most. Otherwise it is bad data, unless every scan failed for one other cause."""
+    codes = set(failures)
+    if not codes:
+        return 0
+    return max(codes | {DataError.exit_code} if others_succeeded else codes)
+
+
+def run_participant(args: argparse.Namespace, dataset: Dataset, selection: Selection, resources: Resources) -> int:
+    plan = plan_participants(dataset, args.output_dir, selection, participant_settings(args), resources.mem_gb)
+    _log_inventory(plan, dataset.root)
+    if args.dry_run:
+        _show_plan(plan, dataset.root)
+        problems = plan.inventory.problems.values()
+        terminal.out.print(f"Scans: {len(plan.tasks)} can be processed, {len(problems)} cannot.", style="bold")
+        return _exit_code((problem.exit_code for own in problems for problem in own), others_succeeded=bool(plan.tasks))
+    summary = run_participants(plan, resources, terminal.progress)
+    _show_summary(summary, args.output_dir)
+    codes = (failure.exit_code for failure in summary.failed.values())
+    return _exit_code(codes, others_succeeded=bool(summary.done or summary.skipped))

@@ -1,0 +1,152 @@
+"""What surrounds every command: the environment, the scratch folder, the log and the exit code."""
+
+import argparse
+import fcntl
+import hashlib
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import bids_wmclass
+from bids_wmclass.errors import InputOutputError, OutputError, UsageError, WmclassError
+from bids_wmclass.workflows.resources import Resources, granted_cpus, granted_memory_gb
+
+logger = logging.getLogger("bids_wmclass")
+
+_INTERRUPTED = 130
+_ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def exit_code_of(command: Callable[[], int]) -> int:
+    """Run a command, turning whatever stops it into one message and an exit code."""
+    # Set before NumPy loads, or BLAS starts a thread for each core of the node.
+    os.environ.update(dict.fromkeys(_ONE_THREAD, "1"), NIPYPE_NO_ET="1", NO_ET="1")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return command()
+    except KeyboardInterrupt:
+        message, code = "Interrupted. Run the same command again to finish the rest.", _INTERRUPTED
+    except WmclassError as error:
+        message, code = str(error), error.exit_code
+    except MemoryError:
+        message, code = "Out of memory. Lower --nprocs, or give the job or container more memory.", 1
+    except OSError as error:
+        message, code = f"{error}. Check the free space and permissions, then run again.", InputOutputError.exit_code
+    except Exception as error:
+        message, code = f"Unexpected {type(error).__name__}: {error}. The traceback is in the output's logs folder.", 1
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    print(f"Error: {message}", file=sys.stderr)
+    return code
+
+
+def make_writable(folder: Path, remedy: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write to {folder}: {error.strerror}. {remedy} In a container, mount it without `:ro`, with `-v` "
+            "(Docker) or `--bind` (Singularity), and run Docker with `--user $(id -u):$(id -g)`."
+        ) from error
+
+
+def _is_taken(lock: IO[str]) -> bool:
+    try:
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        # Any other error comes from a cluster file system without locks.
+        return isinstance(error, BlockingIOError | PermissionError)
+    return False
+
+
+@contextmanager
+def _scratch(parent: Path, args: argparse.Namespace) -> Iterator[Path]:
+    """A folder named after the command, so that a rerun clears what a killed run left."""
+    folder = parent / f".wmclass-work-{hashlib.sha256(repr(args).encode()).hexdigest()[:12]}"
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        if _is_taken(lock):
+            raise UsageError(f"The same command is already running in {parent}. Wait for it, or stop it.")
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _caches_in(scratch: Path, lasting: Path) -> Iterator[None]:
+    """Nothing goes to the home folder or /tmp. Compiled kernels stay with the package where it is writable."""
+    places: dict[str, Path | str] = {"TMPDIR": scratch, "MPLCONFIGDIR": scratch / "matplotlib"}
+    if not os.access(Path(bids_wmclass.__file__).parent, os.W_OK):
+        places["NUMBA_CACHE_DIR"] = os.environ.get("NUMBA_CACHE_DIR") or lasting / "numba"
+    if not Path("~/.cache/templateflow").expanduser().is_dir():
+        places["TEMPLATEFLOW_HOME"] = os.environ.get("TEMPLATEFLOW_HOME") or lasting / "templateflow"
+    environment = dict(os.environ)
+    os.environ.update({name: str(place) for name, place in places.items()})
+    tempfile.tempdir = None
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        tempfile.tempdir = None
+
+
+@contextmanager
+def _logging_to(file: Path | None) -> Iterator[None]:
+    """Our messages go to the terminal. Tracebacks and the libraries' chatter go to the file alone."""
+    from bids_wmclass.cli.terminal import MessageHandler
+
+    terminal = MessageHandler(logging.INFO)
+    record = logging.FileHandler(file, encoding="utf-8") if file else logging.NullHandler()
+    record.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.getLogger().addHandler(record)
+    logger.addHandler(terminal)
+    logger.setLevel(logging.DEBUG)
+    logging.captureWarnings(True)
+    logging.raiseExceptions = False
+    logger.debug("bids_wmclass %s: %s", bids_wmclass.__version__, sys.argv)
+    try:
+        yield
+    except BaseException:
+        logger.debug("The command stopped.", exc_info=True)
+        raise
+    finally:
+        logging.captureWarnings(False)
+        logging.getLogger().removeHandler(record)
+        logger.removeHandler(terminal)
+        with suppress(OSError):
+            record.close()
+
+
+@contextmanager
+def running(args: argparse.Namespace, output_dir: Path | None) -> Iterator[Resources]:
+    """Enter before importing the science. With no `output_dir`, nothing that lasts is written."""
+    with ExitStack() as stack:
+        log = None
+        if output_dir:
+            from bids_wmclass.bids.names import log_file
+
+            log = log_file(output_dir, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+            make_writable(log.parent, "Choose another output folder.")
+        parent = args.work_dir or output_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        make_writable(parent, "Choose another --work-dir.")
+        scratch = stack.enter_context(_scratch(parent, args))
+        stack.enter_context(_caches_in(scratch, parent / ".wmclass-cache"))
+        stack.enter_context(_logging_to(log))
+
+        from bids_wmclass.compute import thread_limit
+
+        plugin, plugin_args = getattr(args, "plugin", "MultiProc"), getattr(args, "plugin_arg", None) or ()
+        nprocs, mem_gb = args.nprocs or granted_cpus(), args.mem_gb or granted_memory_gb()
+        stack.enter_context(thread_limit(nprocs))
+        yield Resources(nprocs, mem_gb, scratch, plugin, tuple(plugin_args))

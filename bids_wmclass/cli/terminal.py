@@ -1,0 +1,87 @@
+"""What the user sees: messages, progress and tables. All of it is printed as plain text, never as markup."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import progress as bars
+from rich.console import Console
+
+from bids_wmclass.progress import Advance
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_SECONDS_BETWEEN_LINES = 15
+_MOST_ROWS = 60
+
+
+class MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix, style = {logging.WARNING: ("Warning: ", "yellow"), logging.ERROR: ("Error: ", "bold red")}.get(
+            record.levelno, ("", None)
+        )
+        err.print(prefix + record.getMessage(), style=style)
+
+
+_bars = bars.Progress(
+    bars.TextColumn("{task.description}", markup=False),
+    bars.BarColumn(),
+    bars.TaskProgressColumn(),
+    bars.TimeElapsedColumn(),
+    bars.TextColumn("left"),
+    bars.TimeRemainingColumn(),
+    console=err,
+    transient=True,
+    refresh_per_second=2,
+    speed_estimate_period=3600,
+    redirect_stdout=False,
+    redirect_stderr=False,
+)
+
+
+@contextmanager
+def _bar(description: str, total: int) -> Iterator[Advance]:
+    with ExitStack() as stack:
+        if not _bars.tasks:
+            stack.enter_context(_bars)
+        task = _bars.add_task(description, total=total)
+        stack.callback(_bars.remove_task, task)
+        yield lambda steps: _bars.advance(task, steps)
+
+
+@contextmanager
+def _lines(description: str, total: int) -> Iterator[Advance]:
+    start = last = time.monotonic()
+    done = 0
+
+    def advance(steps: int) -> None:
+        nonlocal done, last
+        done += steps
+        if 0 < done < total and time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            left = timedelta(seconds=round((last - start) * (total - done) / done))
+            err.print(f"{description}: {done / total:.0%}, about {left} left")
+
+    err.print(description)
+    yield advance
+
+
+progress = _bar if err.is_terminal else _lines
+
+
+def print_outcome(table: "pd.DataFrame", report: Path | None) -> None:
+    """The table is never cut to the terminal's width."""
+    if len(table):
+        text = table.to_string(index=False, float_format="{:.2f}".format, na_rep="n/a", max_rows=_MOST_ROWS)
+        header, _, rows = text.partition("\n")
+        out.print(header, style="bold")
+        out.print(rows)
+    if report:
+        out.print(f"Report: {report}")

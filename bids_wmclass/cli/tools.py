@@ -1,0 +1,92 @@
+"""`wmclass`: the demo, the simulator, and classification of feature tables."""
+
+import argparse
+from collections.abc import Callable, Sequence
+
+from bids_wmclass import __version__
+from bids_wmclass.bids.description import check_output
+from bids_wmclass.cli.app import run_app
+from bids_wmclass.cli.classify import add_classify_options, add_predict_options, run_classify, run_predict
+from bids_wmclass.cli.parsing import Parser, absolute_path, add_run_options, bounded
+from bids_wmclass.cli.runtime import exit_code_of, running
+from bids_wmclass.cli.simulate import add_simulate_options, cohort_settings
+
+# The fewest that can give p = 0.05.
+_DEMO_PERMUTATIONS = 19
+_DEMO_TEMPLATE_SCANS = 6
+
+
+def _simulate(args: argparse.Namespace) -> int:
+    with running(args, None):
+        from bids_wmclass.bids.simulated import write_cohort
+        from bids_wmclass.cli import terminal
+
+        write_cohort(args.out, cohort_settings(args), terminal.progress)
+        terminal.out.print(f"BIDS dataset: {args.out}")
+    return 0
+
+
+def _demo(args: argparse.Namespace) -> int:
+    bids_dir, output_dir = args.out / "bids", args.out / "derivatives"
+    check_output(output_dir, bids_dir)
+    with running(args, output_dir):
+        from bids_wmclass.bids.simulated import write_cohort
+        from bids_wmclass.cli import terminal
+
+        write_cohort(bids_dir, cohort_settings(args), terminal.progress)
+    shared = {"--nprocs": args.nprocs, "--mem-gb": args.mem_gb, "--work-dir": args.work_dir, "--seed": args.seed}
+    options = [f"{option}={value}" for option, value in shared.items() if value is not None]
+    quick = [f"--permutations={args.permutations}", f"--template-scans={_DEMO_TEMPLATE_SCANS}"]
+    folders = [str(bids_dir), str(output_dir)]
+    return run_app([*folders, "participant", *options]) or run_app([*folders, "group", *options, *quick])
+
+
+def _on_tables(args: argparse.Namespace) -> int:
+    with running(args, args.out) as resources:
+        from bids_wmclass.cli import terminal
+
+        outcome = (run_classify if args.command == "classify" else run_predict)(args, resources, terminal.progress)
+        terminal.print_outcome(outcome.table, outcome.report)
+    return 0
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="wmclass", description="Tools beside the BIDS App, bids-wmclass.")
+    parser.add_argument("--version", action="version", version=f"bids_wmclass {__version__}", help="show the version")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[[argparse.Namespace], int], purpose: str) -> Parser:
+        own = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        own.set_defaults(run=run)
+        return own
+
+    demo = command("demo", _demo, "simulate a small cohort and run both levels on it")
+    demo.add_argument("out", type=absolute_path, metavar="OUT", help="gets bids/ and derivatives/")
+    demo.add_argument(
+        "--permutations",
+        type=bounded(int, 0),
+        default=_DEMO_PERMUTATIONS,
+        metavar="N",
+        help="for the p-values; 0 for none",
+    )
+    simulate = command("simulate", _simulate, "write a raw BIDS cohort with known effects")
+    simulate.add_argument("out", type=absolute_path, metavar="OUT", help="an empty or new folder")
+    classify = command("classify", _on_tables, "run the nested classifiers on any table of features")
+    predict = command("predict", _on_tables, "apply a saved model to a table of features")
+    add_simulate_options(demo)
+    add_simulate_options(simulate)
+    add_classify_options(classify)
+    add_predict_options(predict)
+    for own in (demo, simulate, classify, predict):
+        add_run_options(own)
+    return parser
+
+
+def run_tool(argv: Sequence[str] | None) -> int:
+    args = build_parser().parse_args(argv)
+    # Taken out of the arguments, whose text names the scratch folder.
+    return vars(args).pop("run")(args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_code_of(lambda: run_tool(argv))

@@ -1,0 +1,81 @@
+"""Networks between an atlas's regions, weighted by streamline count and by on-fibre values."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bids_wmclass.compute import Array, chunks, kernel, thread_map
+from bids_wmclass.connectome.tracking import Streamlines, label_at, to_voxel
+from bids_wmclass.spatial import Image
+from bids_wmclass.spatial.interpolate import trilinear
+
+_TASKS = 8
+
+
+@kernel
+def _add_streamlines(
+    points: Array, offsets: Array, inverse: Array, nodes: Array, maps: Array, endpoints: bool, sums: Array
+) -> None:
+    """`nodes` counts regions from 1. `sums[a, b]` gains 1 and the streamline's mean of each map, for a < b."""
+    channels = maps.shape[3]
+    last_seen = np.full(len(sums) + 1, -1)
+    visited = np.empty(len(sums), np.int64)
+    totals = np.empty(channels)
+    for line in range(len(offsets) - 1):
+        first, last = offsets[line], offsets[line + 1] - 1
+        count, length, behind = 0, 0.0, 0.0
+        totals.fill(0)
+        for point in range(first, last + 1):
+            x, y, z = points[point, 0], points[point, 1], points[point, 2]
+            following = min(point + 1, last)
+            ahead = np.sqrt(
+                (points[following, 0] - x) ** 2 + (points[following, 1] - y) ** 2 + (points[following, 2] - z) ** 2
+            )
+            i, j, k = to_voxel(inverse, x, y, z)
+            for channel in range(channels):
+                totals[channel] += (behind + ahead) / 2 * trilinear(maps, i, j, k, channel)
+            length, behind = length + ahead, ahead
+            node = label_at(nodes, i, j, k)
+            if node and last_seen[node] != line and (not endpoints or point in (first, last)):
+                last_seen[node] = line
+                visited[count] = node - 1
+                count += 1
+        for one in range(count):
+            for other in range(one):
+                a, b = min(visited[one], visited[other]), max(visited[one], visited[other])
+                sums[a, b, 0] += 1
+                for channel in range(channels):
+                    sums[a, b, channel + 1] += totals[channel] / length
+
+
+def build_networks(
+    streamlines: Streamlines,
+    labels: Image,
+    regions: Sequence[int],
+    maps: Mapping[str, Image],
+    *,
+    endpoints: bool = False,
+) -> dict[str, Array]:
+    """A symmetric matrix over `regions` for `count` and for each map. All share one topology.
+
+    A streamline joins every pair of regions that it passes through, or with `endpoints` the two at its
+    ends. An edge's value is the mean over its streamlines of the mean along each. The maps lie on the
+    labels' grid.
+    """
+    numbering = np.zeros(max(int(labels.data.max()), *regions) + 1, np.int32)
+    numbering[list(regions)] = np.arange(1, len(regions) + 1)
+    nodes = np.ascontiguousarray(numbering[labels.data])
+    stacked = np.empty((*nodes.shape, len(maps)), np.float32)
+    for channel, image in enumerate(maps.values()):
+        stacked[..., channel] = image.data
+    inverse = np.linalg.inv(labels.affine)
+
+    def add(part: slice) -> Array:
+        sums = np.zeros((len(regions), len(regions), len(maps) + 1))
+        offsets = streamlines.offsets[part.start : part.stop + 1]
+        _add_streamlines(streamlines.points, offsets, inverse, nodes, stacked, endpoints, sums)
+        return sums
+
+    upper = np.sum(thread_map(add, chunks(len(streamlines), len(streamlines) // _TASKS + 1) or [slice(0, 0)]), axis=0)
+    count, *totals = np.moveaxis(upper + upper.transpose(1, 0, 2), 2, 0)
+    return {"count": count} | {name: total / np.maximum(count, 1) for name, total in zip(maps, totals, strict=True)}

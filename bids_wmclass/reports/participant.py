@@ -1,0 +1,73 @@
+"""A participant's page, put together from the derivatives of their scans."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_wmclass.bids.files import read_json
+from bids_wmclass.bids.names import ScanFiles, ScanId, sidecar
+from bids_wmclass.reports.page import data_uri, render_page
+
+_FIGURES = ("mask", "distortion", "colorfa", "template", "atlas", "wmatlas", "tractogram", "networks")
+_UNFINISHED = "It has not finished. Run the participant level again."
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Lines or dots over the volumes, with both coordinates from 0 to 1."""
+
+    title: str
+    low: float
+    high: float
+    series: dict[str, list[tuple[float, float]]]
+    dots: bool = False
+
+
+def _lines(title: str, columns: Mapping[str, pd.Series], *, signed: bool) -> Plot:
+    high = float(np.ceil(2 * max(0.5, *(column.abs().fillna(0).max() for column in columns.values()))) / 2)
+    low = -high if signed else 0.0
+    series = {
+        name: list(zip(np.linspace(0, 1, len(column)), (column.fillna(0) - low) / (high - low), strict=True))
+        for name, column in columns.items()
+    }
+    return Plot(title, low, high, series)
+
+
+def _motion_plots(files: ScanFiles) -> list[Plot]:
+    confounds, preprocessing = pd.read_csv(files.confounds, sep="\t"), read_json(sidecar(files.preprocessed))
+    if not any(step["name"] == "motion" and step["done"] for step in preprocessing["Steps"]):
+        return []
+    top = preprocessing["SliceCount"] - 1
+    dropouts = [(volume / (len(confounds) - 1), index / top) for volume, index in preprocessing["DropoutSlices"]]
+    return [
+        _lines("Translation, mm", {axis: confounds[f"trans_{axis}"] for axis in "xyz"}, signed=True),
+        _lines("Rotation, degrees", {axis: np.degrees(confounds[f"rot_{axis}"]) for axis in "xyz"}, signed=True),
+        _lines("Framewise displacement, mm", {"": confounds["framewise_displacement"]}, signed=False),
+        Plot(f"Slices with signal dropout: {len(dropouts) or 'none'}", 0, top, {"": dropouts}, dots=True),
+    ]
+
+
+def _section(files: ScanFiles) -> dict[str, Any]:
+    quality = pd.read_csv(files.quality, sep="\t").to_dict("records")[0]
+    figures = {name: files.figure(name) for name in _FIGURES if files.figure(name).exists()}
+    return read_json(sidecar(files.quality)) | {
+        "name": str(files.scan),
+        "quality": quality,
+        "usable": pd.isna(quality["registration_failure"]),
+        "plots": _motion_plots(files),
+        "figures": {name: data_uri(path.read_bytes(), "image/jpeg") for name, path in figures.items()},
+    }
+
+
+def participant_page(subject: str, scans: Sequence[ScanFiles], failures: Mapping[ScanId, str]) -> str:
+    failures, sections = dict(failures), []
+    for files in scans:
+        try:
+            sections.append(_section(files))
+        except FileNotFoundError:
+            # Its QC row is not there yet, or another process has just withdrawn it.
+            failures.setdefault(files.scan, _UNFINISHED)
+    return render_page("participant.html.jinja", subject=subject, scans=sections, failures=failures)

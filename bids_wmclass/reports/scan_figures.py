@@ -1,0 +1,110 @@
+"""The pictures of one scan."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageColor
+from PIL.Image import Image as Picture
+
+from bids_wmclass.atlases import Template
+from bids_wmclass.compute import Array
+from bids_wmclass.connectome.tracking import Streamlines
+from bids_wmclass.reports.page import PALETTE
+from bids_wmclass.reports.slices import AXIAL, CORONAL, IN_PLANE, SAGITTAL, WIDTH, Cut, Views, edges, grey, write
+from bids_wmclass.spatial import Image
+
+_COLOURS = np.array([ImageColor.getrgb(colour) for colour in PALETTE[:-1]]) / 255
+_OUTLINE = _COLOURS[1]
+_WHITE_FA = 0.8
+_TEMPLATE_CONTOUR_FA = 0.3
+_SLAB_MM = 9.0
+_POINTS_PER_SLAB = 150_000
+# Blue to yellow, lighter all the way.
+_HEAT = np.array([(0, 34, 78), (60, 78, 110), (125, 124, 120), (188, 174, 108), (254, 232, 56)])
+_NETWORK_TITLES = {"count": "Streamline count (log scale)", "fa": "FA", "md": "MD"}
+
+
+def _b0_with_outline(views: Views, b0: Image, mask: Image) -> Array:
+    colours = grey(views.cut(b0), np.percentile(b0.data[mask.data], 97)) ** 0.7
+    colours[edges(views.cut(mask) > 0.5)] = _OUTLINE
+    return colours
+
+
+def mask_outline(views: Views, b0: Image, mask: Image) -> Picture:
+    return views.picture(_b0_with_outline(views, b0, mask))
+
+
+def distortion(views: Views, before: Image, after: Image, mask: Image) -> Picture:
+    cuts = (*((AXIAL, depth) for depth in (0.22, 0.33, 0.44, 0.55)), (SAGITTAL, 0.3), (SAGITTAL, 0.5))
+    row = replace(views, rows=(cuts,))
+    colours = np.vstack([_b0_with_outline(row, image, mask) for image in (before, after)])
+    return replace(views, rows=(cuts, cuts)).picture(colours)
+
+
+def colour_fa(views: Views, fa: Image, directions: Image) -> Picture:
+    return views.picture(views.cut(fa.with_data(abs(directions.data) * fa.data[..., None])) / _WHITE_FA * 1.2)
+
+
+def template_overlay(fa: Image, template: Template) -> Picture:
+    views = Views.around(template.mask)
+    colours = grey(views.cut(fa), _WHITE_FA)
+    colours[edges(views.cut(template.fa) > _TEMPLATE_CONTOUR_FA)] = _OUTLINE
+    colours[edges(views.cut(template.mask) > 0.5)] = _COLOURS[4]
+    return views.picture(colours)
+
+
+def atlas_overlay(views: Views, fa: Image, labels: Image) -> Picture:
+    colours, regions = grey(views.cut(fa), _WHITE_FA), views.cut(labels, nearest=True)
+    opacity = (np.where(edges(regions), 0.8, 0.35) * (regions > 0))[..., None]
+    return views.picture(colours * (1 - opacity) + _COLOURS[regions % len(_COLOURS)] * opacity)
+
+
+def _slab(views: Views, streamlines: Streamlines, cut: Cut) -> Array:
+    """The segments near a cut, nearest last, coloured by direction."""
+    axis, centre, points = cut[0], views.centre(cut), streamlines.points
+    near = abs(points[:, axis] - np.float32(centre[axis])) < _SLAB_MM
+    near[streamlines.offsets[1:] - 1] = False
+    starts = np.flatnonzero(near)
+    starts = starts[np.searchsorted(streamlines.offsets, starts, "right") % (len(starts) // _POINTS_PER_SLAB + 1) == 0]
+    starts = starts[np.argsort(points[starts, axis], kind="stable")]
+    steps = points[starts + 1] - points[starts]
+    light = 0.75 + 0.35 * (points[starts, axis] - centre[axis]) / _SLAB_MM
+    colours = abs(steps) * (light / np.linalg.norm(steps, axis=1))[:, None]
+    along = (points[starts] - centre)[:, None] + np.array([0, 1 / 3, 2 / 3])[:, None] * steps[:, None]
+    columns, rows = (
+        (along[..., IN_PLANE[axis]].reshape(-1, 2) * (1, -1) / views.pixel_mm + views.tile / 2).astype(int).T
+    )
+    canvas = np.zeros((views.tile, views.tile, 3))
+    canvas[rows.clip(0, views.tile - 1), columns.clip(0, views.tile - 1)] = np.repeat(colours, 3, axis=0)
+    return canvas
+
+
+def tractogram(views: Views, streamlines: Streamlines) -> Picture:
+    views = replace(views, rows=(((SAGITTAL, 0.5), (CORONAL, 0.5), (AXIAL, 0.58)),))
+    return views.picture(np.hstack([_slab(views, streamlines, cut) for cut in views.rows[0]]))
+
+
+def _heat(values: Array) -> Array:
+    stops = np.linspace(0, 1, len(_HEAT))
+    return np.stack([np.interp(values, stops, channel) for channel in _HEAT.T], axis=-1).astype(np.uint8)
+
+
+def networks(matrices: Mapping[str, Array]) -> Picture:
+    """Heat maps, three to a row. White is no edge and pink is not covered."""
+    cell, side = WIDTH // 3, 360
+    picture = Pillow.new("RGB", (WIDTH, cell * -(-len(matrices) // 3)), "white")
+    for index, (name, matrix) in enumerate(matrices.items()):
+        left, top, present = index % 3 * cell + 40, index // 3 * cell + 30, matrix > 0
+        scale = np.log1p if name == "count" else np.asarray
+        low, high = np.percentile(matrix[present], (1, 99)) if present.any() else (0, 1)
+        colours = _heat((scale(np.nan_to_num(matrix)) - scale(low)) / ((scale(high) - scale(low)) or 1))
+        colours[~present], colours[np.isnan(matrix)] = 255, (240, 215, 228)
+        picture.paste(Pillow.fromarray(colours).resize((side, side), Pillow.Resampling.NEAREST), (left, top))
+        picture.paste(Pillow.fromarray(_heat(np.tile(np.linspace(0, 1, side), (10, 1)))), (left, top + side + 6))
+        write(picture, (left + side / 2, top - 6), _NETWORK_TITLES.get(name, f"Eigenvalue {name[1:]}"), "ms", "black")
+        for position, value, anchor in ((left, low, "la"), (left + side, high, "ra")):
+            text = {"count": f"{value:,.0f}", "fa": f"{value:.2f}"}.get(name, f"{value * 1000:.2f}e-3")
+            write(picture, (position, top + side + 18), text, anchor, "black")
+    return picture

@@ -1,0 +1,92 @@
+"""A scan's stages, what each depends on, and which of them are still to run."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from bids_wmclass.bids.series import Series
+from bids_wmclass.workflows import stages
+from bids_wmclass.workflows.engine import Task
+from bids_wmclass.workflows.job import Findings, Job, Outputs
+from bids_wmclass.workflows.records import Record, fingerprint, is_current, read_records, withdraw, write_record
+from bids_wmclass.workflows.references import identity, load_references
+from bids_wmclass.workflows.report_stage import report_stage
+
+_BASE_GB = 0.8
+_BYTES_PER_VALUE = 10
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    work: Callable[[Job, Outputs], Findings]
+    needs: list[str]
+    settings: dict[str, Any]
+
+
+def _stages(job: Job) -> list[Stage]:
+    settings, references = job.settings, load_references(job.settings.references)
+    atlas, wm_atlas = references.atlas, references.wm_atlas
+    networks, regions = f"networks{atlas.name}", f"regions{wm_atlas.name}"
+    edges = {f"networks-{atlas.name}": identity(atlas), "edges": settings.edges}
+    return [
+        Stage("preprocess", stages.preprocess_stage, [], asdict(settings.preprocess)),
+        Stage("tensor", stages.tensor_stage, ["preprocess"], {}),
+        Stage("register", stages.register_stage, ["tensor"], {"template": identity(references.template)}),
+        Stage("track", stages.track_stage, ["tensor"], asdict(settings.tracking)),
+        Stage(networks, stages.networks_stage, ["register", "track"], edges),
+        Stage(regions, stages.regions_stage, ["register"], {f"regions-{wm_atlas.name}": identity(wm_atlas)}),
+        Stage("report", report_stage, [networks, regions], {}),
+    ]
+
+
+def _describe(series: Series) -> list[Any]:
+    gradients, encoding = series.gradients, series.phase_encoding and asdict(series.phase_encoding)
+    table = [gradients.bvals.tolist(), (gradients.vectors.round(6) + 0.0).tolist()]
+    return [*table, encoding, series.slice_axis, series.partial_fourier]
+
+
+def _input_fingerprint(job: Job) -> str:
+    """Of all that is read from the dataset, and nothing else: moving or copying it redoes nothing."""
+    inputs = job.inputs
+    return fingerprint(
+        [(header.path.name, header.stamp) for header in inputs.headers],
+        [_describe(series) for series in (*inputs.runs, *inputs.sources.epis)],
+        inputs.sources.fieldmap and inputs.sources.fieldmap.hz_per_unit,
+    )
+
+
+def memory_gb(job: Job) -> float:
+    """About the most that any stage holds at once."""
+    return _BASE_GB + sum(run.header.values for run in job.inputs.runs) * _BYTES_PER_VALUE / 2**30
+
+
+def _plain(value: Any) -> Any:
+    """As JSON stores it."""
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _run_stage(job: Job, stage: Stage, key: str) -> None:
+    withdraw(job.files, stage.name)
+    write_record(job.files, stage.name, Record())
+    out = Outputs(job, stage.settings)
+    found = stage.work(job, out)
+    sizes = {path.relative_to(job.files.folder).as_posix(): path.stat().st_size for path in out.paths}
+    quality = {name: _plain(value) for name, value in found.quality.items()}
+    steps = [asdict(step) for step in found.steps]
+    write_record(job.files, stage.name, Record(key, stage.needs, stage.settings, sizes, quality, steps, found.warnings))
+
+
+def pending_tasks(job: Job) -> list[Task]:
+    """The stages whose inputs, settings or outputs are not those on record, and all that follow from them."""
+    records, source = read_records(job.files), _input_fingerprint(job)
+    keys: dict[str, str] = {}
+    tasks: dict[str, Task] = {}
+    for stage in _stages(job):
+        key = keys[stage.name] = fingerprint(source, stage.name, stage.settings, [keys[need] for need in stage.needs])
+        if tasks.keys() & stage.needs or not is_current(job.files, records.get(stage.name), key):
+            tasks[stage.name] = Task(stage.name, partial(_run_stage, job, stage, key), memory_gb(job))
+    return list(tasks.values())
