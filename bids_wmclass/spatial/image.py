@@ -10,7 +10,11 @@ from bids_wmclass.compute import Array
 def apply_affine(affine: Array, points: Array) -> Array:
     """Map points (..., 3), keeping single precision where they have it."""
     matrix = affine.astype(np.result_type(points.dtype, np.float32))
-    return (points.reshape(-1, 3) @ matrix[:3, :3].T + matrix[:3, 3]).reshape(points.shape)
+    moved = points.reshape(-1, 3) @ matrix[:3, :3].T.copy()
+    # NumPy is slow to broadcast along an axis of three.
+    for axis in range(3):
+        moved[:, axis] += matrix[axis, 3]
+    return moved.reshape(points.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +28,18 @@ class Grid:
 
     def points(self) -> Array:
         """World coordinates of every voxel centre, as (x, y, z, 3)."""
-        axes = (np.arange(length, dtype=np.float32) for length in self.shape)
-        return apply_affine(self.affine, np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1))
+        x, y, z = (np.outer(np.arange(length), self.affine[:3, axis]) for axis, length in enumerate(self.shape))
+        rows = np.tile((x + self.affine[:3, 3]).astype(np.float32), len(z))
+        plane = (y[:, None] + z).astype(np.float32).reshape(len(y), -1)
+        return (rows[:, None] + plane).reshape(*self.shape, 3)
+
+    def contains(self, points: Array) -> Array:
+        """Which world points (..., 3) lie in the field of view."""
+        voxels = apply_affine(np.linalg.inv(self.affine), points)
+        x, y, z = (
+            (voxels[..., axis] >= -0.5) & (voxels[..., axis] < length - 0.5) for axis, length in enumerate(self.shape)
+        )
+        return x & y & z
 
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-3)

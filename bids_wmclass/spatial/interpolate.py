@@ -42,6 +42,29 @@ def trilinear(data: Array, x: float, y: float, z: float, channel: int) -> np.flo
     return _mix(near, far, fx)
 
 
+@inlined
+def trilinear_slope(
+    data: Array, x: float, y: float, z: float, channel: int
+) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    """The value of `trilinear`, then its exact derivatives along the three voxel axes."""
+    x0, x1, fx = _neighbours(x, data.shape[0])
+    y0, y1, fy = _neighbours(y, data.shape[1])
+    z0, z1, fz = _neighbours(z, data.shape[2])
+    c = np.uint32(channel)
+    v00, v01, v10, v11 = data[x0, y0, z0, c], data[x0, y1, z0, c], data[x1, y0, z0, c], data[x1, y1, z0, c]
+    d00, d01 = data[x0, y0, z1, c] - v00, data[x0, y1, z1, c] - v01
+    d10, d11 = data[x1, y0, z1, c] - v10, data[x1, y1, z1, c] - v11
+    v00, v01, v10, v11 = v00 + d00 * fz, v01 + d01 * fz, v10 + d10 * fz, v11 + d11 * fz
+    near, far = _mix(v00, v01, fy), _mix(v10, v11, fy)
+    flat = np.float32(0)
+    return (
+        _mix(near, far, fx),
+        far - near if x >= 0 else flat,
+        _mix(v01 - v00, v11 - v10, fx) if y >= 0 else flat,
+        _mix(_mix(d00, d01, fy), _mix(d10, d11, fy), fx) if z >= 0 else flat,
+    )
+
+
 @kernel
 def _sample_linear(data: Array, voxels: Array, extend: bool, out: Array) -> None:
     for point in range(len(voxels)):
@@ -59,11 +82,11 @@ def sample(image: Image, points: Array, *, nearest: bool = False, fill: float | 
     """
     voxels = apply_affine(np.linalg.inv(image.affine), np.asarray(points, dtype=np.float32).reshape(-1, 3))
     if nearest:
-        index = np.floor(voxels + 0.5).astype(np.int32)
-        clamped = np.clip(index, 0, np.array(image.grid.shape, dtype=np.int32) - 1)
-        values = image.data[tuple(clamped.T)]
+        index = [np.floor(coordinate + 0.5).astype(np.int32) for coordinate in voxels.T]
+        clamped = [along.clip(0, length - 1) for along, length in zip(index, image.grid.shape, strict=True)]
+        values = image.data[tuple(clamped)]
         if fill is not None:
-            values[(index != clamped).any(axis=1)] = fill
+            values[np.logical_or.reduce(list(map(np.not_equal, index, clamped)))] = fill
     else:
         data = np.ascontiguousarray(image.data, dtype=np.float32).reshape(*image.grid.shape, -1)
         values = np.full((len(voxels), data.shape[3]), fill or 0.0, dtype=np.float32)

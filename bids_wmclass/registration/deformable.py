@@ -1,0 +1,149 @@
+"""Deformable alignment.
+
+A displacement u, a sum of cosine waves, is added to a starting warp so as to minimise
+
+    -Σ_channels weight · local r²  +  stretching · |∇u|²  +  bending · |∇²u|²  +  a penalty on squeezed cells,
+
+each a mean over the template's box. Both smoothness terms are diagonal in the cosines, which also gives the
+optimiser its preconditioner.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_wmclass.compute import Array, thread_map
+from bids_wmclass.registration.folding import squeeze_penalty, unfold
+from bids_wmclass.registration.metrics import local_correlation
+from bids_wmclass.registration.optimise import minimise
+from bids_wmclass.registration.sampling import Probe
+from bids_wmclass.registration.separable import along_axes
+from bids_wmclass.registration.warp import Warp
+from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample, smooth
+
+_MARGIN_MM = 6.0
+_SQUEEZE_FLOOR = 0.4
+_SQUEEZE_WEIGHT = 20.0
+_FIRST_STEP_MM = 0.1
+_BLUR_PER_SPACING = 0.45
+_DATA_CURVATURE = 0.03
+_NOISE = 0.03
+_WINDOW = 1.5
+
+
+@dataclass(frozen=True)
+class Level:
+    spacing_mm: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class Stiffness:
+    stretching: float = 0.1
+    bending_mm2: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Box:
+    """The part of the template's world, along the world's axes, that the cosines span."""
+
+    low: Array
+    size: Array
+
+    @classmethod
+    def around(cls, mask: Image) -> "_Box":
+        centres = apply_affine(mask.affine, np.argwhere(mask.data).astype(float))
+        return cls(centres.min(axis=0) - _MARGIN_MM, np.ptp(centres, axis=0) + 2 * _MARGIN_MM)
+
+    def lattice(self, spacing: float) -> Grid:
+        affine = np.diag([spacing, spacing, spacing, 1.0])
+        affine[:3, 3] = self.low
+        return Grid(tuple(int(count) + 1 for count in np.round(self.size / spacing, 3)), affine)
+
+    def frequencies(self, counts: Sequence[int]) -> list[Array]:
+        return [np.pi * np.arange(count) / size for count, size in zip(counts, self.size, strict=True)]
+
+    def cosines(self, lattice: Grid, counts: Sequence[int]) -> list[Array]:
+        """For each axis, (voxels, waves), with a mean square of one."""
+        return [
+            (np.cos(np.outer(np.arange(length) * step, waves)) * np.where(waves, np.sqrt(2), 1)).astype(np.float32)
+            for length, step, waves in zip(lattice.shape, lattice.spacing, self.frequencies(counts), strict=True)
+        ]
+
+
+def _each_component(matrices: Sequence[Array], field: Array) -> Array:
+    return np.stack(thread_map(lambda component: along_axes(matrices, component), field))
+
+
+def _blurred(image: Image, spacing: float) -> Image:
+    """What a lattice of this spacing can hold."""
+    excess = spacing**2 - float(np.prod(image.spacing)) ** (2 / 3)
+    return smooth(image, _BLUR_PER_SPACING * np.sqrt(excess)) if excess > 0.01 else image
+
+
+def deform(
+    fixed: Image,
+    moving: Image,
+    start: Warp,
+    *,
+    fixed_mask: Image,
+    weights: Sequence[float],
+    levels: Sequence[Level],
+    stiffness: Stiffness,
+) -> Warp:
+    """`start`, improved so that it pulls `moving` onto `fixed`, without folds.
+
+    Both images are (x, y, z, channels) with values of about 0 to 1, and each channel has a weight. Only points
+    near `fixed_mask` and inside `moving`'s field of view count.
+    """
+    box = _Box.around(fixed_mask)
+    region = smooth(fixed_mask, _MARGIN_MM / 2)
+    volume_ratio = float(np.linalg.det(start.closest_affine()))
+    waves = np.zeros((3, 1, 1, 1), dtype=np.float32)
+    for level in levels:
+        lattice = box.lattice(level.spacing_mm)
+        counts = [length // 2 for length in lattice.shape]
+        waves = np.pad(waves, [(0, 0), *((0, new - old) for new, old in zip(counts, waves.shape[1:], strict=True))])
+        cosines = box.cosines(lattice, counts)
+        transposed = [matrix.T for matrix in cosines]
+        base = np.ascontiguousarray(
+            np.moveaxis(lattice.points() + resample(start.displacement, lattice, fill=None).data, -1, 0)
+        )
+        seen = moving.grid.contains(np.moveaxis(base + _each_component(cosines, waves), 0, -1))
+        active = seen & (resample(region, lattice).data > 0.05)
+        probe = Probe(_blurred(moving, level.spacing_mm), active)
+        targets = resample(_blurred(fixed, level.spacing_mm), lattice, fill=None).data
+        metrics = [
+            local_correlation(np.ascontiguousarray(target), active.astype(np.float32), _WINDOW, _NOISE)
+            for target in np.moveaxis(targets, -1, 0)
+        ]
+        squared = sum(frequency**2 for frequency in np.ix_(*box.frequencies(counts)))
+        roughness = (stiffness.stretching * squared + stiffness.bending_mm2 * squared**2).astype(np.float32)
+        scale = (1 + roughness * (level.spacing_mm**2 / _DATA_CURVATURE)) ** -0.5
+
+        def cost(parameters: Array) -> tuple[float, Array]:
+            amplitudes = parameters.reshape(waves.shape) * scale
+            points = _each_component(cosines, amplitudes)
+            points += base
+            values, slopes = probe(points)
+
+            def pull(channel: int) -> tuple[float, Array]:
+                value, by_value = metrics[channel](values[channel].reshape(lattice.shape))
+                by_value *= weights[channel]
+                slopes[channel] *= by_value.ravel()
+                return weights[channel] * value
+
+            value = sum(thread_map(pull, range(len(metrics))))
+            force = slopes.sum(axis=0).reshape(points.shape)
+            value += squeeze_penalty(points, volume_ratio * level.spacing_mm**3, _SQUEEZE_FLOOR, _SQUEEZE_WEIGHT, force)
+            tension = roughness * amplitudes
+            gradient = (_each_component(transposed, force) + 2 * tension) * scale
+            return value + float(np.vdot(tension, amplitudes)), gradient.ravel()
+
+        best, _ = minimise(cost, (waves / scale).ravel(), first_step=_FIRST_STEP_MM, steps=level.steps)
+        waves = best.reshape(waves.shape) * scale
+    lattice = box.lattice(float(start.grid.spacing.min()))
+    change = np.moveaxis(_each_component(box.cosines(lattice, waves.shape[1:]), waves), 0, -1)
+    points = start.points() + resample(Image(change, lattice.affine), start.grid, fill=None).data
+    return unfold(Warp.to_points(start.grid, points))

@@ -1,0 +1,122 @@
+"""Dense transforms, their inverses, and their files."""
+
+from dataclasses import dataclass
+
+import nibabel as nib
+import numpy as np
+
+from bids_wmclass.compute import Array, chunks, inlined, kernel, thread_map
+from bids_wmclass.errors import DataError
+from bids_wmclass.spatial import Grid, Image, apply_affine, sample
+from bids_wmclass.spatial.interpolate import trilinear_slope
+
+_RAS_TO_LPS = np.array([-1, -1, 1], dtype=np.float32)
+_STEPS_PER_MM = 256
+_POINTS_PER_TASK = 1 << 15
+_INVERSE_TOLERANCE_VOXELS = 0.005
+_INVERSE_STEPS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """Pulls images onto a grid: the voxel at world point p takes its value from p + displacement(p)."""
+
+    displacement: Image
+    """(x, y, z, 3) in RAS+ millimetres, the affine part included."""
+
+    @classmethod
+    def to_points(cls, grid: Grid, points: Array) -> "Warp":
+        # Rounding far below any error halves the size of the file.
+        displacement = np.rint((points - grid.points()) * _STEPS_PER_MM) / _STEPS_PER_MM
+        return cls(Image(np.ascontiguousarray(displacement, dtype=np.float32), grid.affine))
+
+    @classmethod
+    def from_affine(cls, grid: Grid, matrix: Array) -> "Warp":
+        return cls.to_points(grid, Grid(grid.shape, matrix @ grid.affine).points())
+
+    @property
+    def grid(self) -> Grid:
+        return self.displacement.grid
+
+    def points(self) -> Array:
+        """Where each voxel takes its value from."""
+        return self.grid.points() + self.displacement.data
+
+    def apply(self, image: Image, fill: float | None = 0.0) -> Image:
+        """Linear interpolation, with `fill` outside the image's field of view."""
+        return self.displacement.with_data(sample(image, self.points(), fill=fill))
+
+    def apply_labels(self, labels: Image) -> Image:
+        return self.displacement.with_data(sample(labels, self.points(), nearest=True))
+
+    def closest_affine(self) -> Array:
+        """The least-squares 4 x 4 approximation."""
+        coarse = Image(self.displacement.data[::4, ::4, ::4], self.grid.affine @ np.diag([4, 4, 4, 1]))
+        points = coarse.grid.points().reshape(-1, 3).astype(float)
+        fit = np.linalg.lstsq(np.c_[points, np.ones(len(points))], coarse.data.reshape(-1, 3))[0]
+        return np.eye(4) + np.vstack([fit.T, np.zeros(4)])
+
+    def move(self, points: Array) -> Array:
+        """Where any world points (..., 3) go. Past the grid's edge the warp continues as its affine part."""
+        affine = self.closest_affine()
+        rest = self.displacement.with_data(self.points() - apply_affine(affine, self.grid.points()))
+        return apply_affine(affine, points) + sample(rest, points, fill=None)
+
+    def inverse(self, grid: Grid) -> "Warp":
+        """The warp that pulls images the other way, onto `grid`."""
+        to_voxels = np.linalg.inv(self.closest_affine() @ self.grid.affine)
+        rest = apply_affine(to_voxels, self.points()) - Grid(self.grid.shape, np.eye(4)).points()
+        voxels = Grid(grid.shape, to_voxels @ grid.affine).points().reshape(-1, 3)
+        thread_map(lambda part: _invert(rest, voxels[part]), chunks(len(voxels), _POINTS_PER_TASK))
+        return Warp.to_points(grid, apply_affine(self.grid.affine, voxels).reshape(*grid.shape, 3))
+
+    def to_nifti(self) -> nib.Nifti1Image:
+        """An ITK displacement field: LPS vectors on the fifth axis."""
+        nifti = nib.Nifti1Image((self.displacement.data * _RAS_TO_LPS)[:, :, :, None], self.grid.affine)
+        nifti.set_qform(self.grid.affine, "scanner")
+        nifti.set_sform(self.grid.affine, "scanner")
+        nifti.header.set_intent("vector")
+        nifti.header.set_xyzt_units("mm")
+        return nifti
+
+    @classmethod
+    def from_nifti(cls, nifti: nib.Nifti1Image) -> "Warp":
+        if nifti.shape[3:] != (1, 3):
+            raise DataError(f"An image of shape {nifti.shape} is not an ITK displacement field. Register again.")
+        vectors = np.asarray(nifti.dataobj, dtype=np.float32)[:, :, :, 0]
+        return cls(Image(np.ascontiguousarray(vectors * _RAS_TO_LPS), nifti.affine))
+
+
+@inlined
+def determinant(a: float, b: float, c: float, d: float, e: float, f: float, g: float, h: float, i: float) -> float:
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+
+
+@kernel
+def _invert(rest: Array, voxels: Array) -> None:
+    """Replace each target t by the x that solves x + rest(x) = t: Newton's method, halving steps that do not help."""
+    one, half = np.float32(1), np.float32(0.5)
+    for point in range(len(voxels)):
+        tx, ty, tz = voxels[point, 0], voxels[point, 1], voxels[point, 2]
+        x, y, z = tx, ty, tz
+        sx = sy = sz = np.float32(0)
+        best = np.float32(np.inf)
+        for _ in range(_INVERSE_STEPS):
+            u, a, b, c = trilinear_slope(rest, x + sx, y + sy, z + sz, 0)
+            v, d, e, f = trilinear_slope(rest, x + sx, y + sy, z + sz, 1)
+            w, g, h, i = trilinear_slope(rest, x + sx, y + sy, z + sz, 2)
+            u, v, w = tx - x - sx - u, ty - y - sy - v, tz - z - sz - w
+            error = u * u + v * v + w * w
+            # A tiny step is taken even if it does not help, to get off the ridge between two cells.
+            if error >= best and sx * sx + sy * sy + sz * sz > 0.01:
+                sx, sy, sz = sx * half, sy * half, sz * half
+                continue
+            x, y, z, best = x + sx, y + sy, z + sz, error
+            if error < _INVERSE_TOLERANCE_VOXELS**2:
+                break
+            a, e, i = a + one, e + one, i + one
+            volume = max(determinant(a, b, c, d, e, f, g, h, i), np.float32(0.05))
+            sx = determinant(u, b, c, v, e, f, w, h, i) / volume
+            sy = determinant(a, u, c, d, v, f, g, w, i) / volume
+            sz = determinant(a, b, u, d, e, v, g, h, w) / volume
+        voxels[point, 0], voxels[point, 1], voxels[point, 2] = x, y, z
