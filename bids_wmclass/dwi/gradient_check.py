@@ -1,0 +1,102 @@
+"""Finding flipped or swapped b-vector axes.
+
+A wrong table turns every tensor alike and leaves FA as it is. But only under the right one does a step
+along a fibre lead to tissue that points the same way (Schilling et al., MRI 58:82, 2019).
+"""
+
+from dataclasses import dataclass
+from itertools import permutations, product
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.gradients import Gradients, fsl_frame
+from bids_wmclass.dwi.mask import erode
+from bids_wmclass.dwi.motion import Motion
+from bids_wmclass.dwi.motion.estimate import FINE_MM
+from bids_wmclass.dwi.motion.level import Level
+from bids_wmclass.dwi.series import Series
+from bids_wmclass.dwi.tensor import decompose, fit_tensor
+from bids_wmclass.spatial import Image, apply_affine, sample
+
+_SEEDS = 3000
+_SEED_FRACTION = 0.25
+_SURFACE_MM = 4.0
+_STEP_MM, _STEPS = 4.0, 3
+_BLOCK_MM = 20.0
+_DECISIVE_GAIN = 0.03
+_DECISIVE_T = 4.0
+
+CANDIDATES = [
+    np.eye(3)[list(order)] * np.array([[1], [second], [third]])
+    for order in permutations(range(3))
+    for second, third in product((1, -1), repeat=2)
+]
+"""All 24 ways to reorder and negate the rows of a .bvec file, less the sign of the whole. The first changes nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    repair: str | None
+    """The decisively better table's rows in terms of the file's, such as `x,y,-z`."""
+    gradients: Gradients
+    """With that repair."""
+    doubtful: bool
+    """Another table scores clearly higher than the given one, but no single one wins."""
+
+
+def _name(candidate: Array) -> str:
+    fewest_flips = candidate if candidate.sum() > 0 else -candidate
+    return ",".join("-" * int(row.sum() < 0) + "xyz"[np.abs(row).argmax()] for row in fewest_flips)
+
+
+def _coherence(fibres: Image, seeds: Array, turn: Array) -> Array:
+    """For each seed, how well the fibres agree along a short track both ways. Their lengths are their FA."""
+    start = sample(fibres, seeds, nearest=True)
+    heading = np.concatenate([start, -start])
+    places, alive, total = np.concatenate([seeds, seeds]), np.ones(len(heading)), np.zeros(len(heading))
+    for _ in range(_STEPS):
+        heading /= np.linalg.norm(heading, axis=1, keepdims=True) + 1e-9
+        places = places + _STEP_MM * heading @ turn.T
+        found = sample(fibres, places, nearest=True)
+        along, fa = (found * heading).sum(axis=1), np.linalg.norm(found, axis=1)
+        alive *= (along / (fa + 1e-9)) ** 4
+        total += alive * fa
+        heading = found * np.sign(along)[:, None]
+    return total.reshape(2, -1).sum(axis=0)
+
+
+def _beats(scores: Array, rival: Array) -> bool:
+    """By a margin, and all over the brain. Scores are sums over blocks, which are nearly independent."""
+    gain = scores - rival
+    return gain.sum() > max(_DECISIVE_GAIN * rival.sum(), _DECISIVE_T * gain.std() * np.sqrt(len(gain)))
+
+
+def judge_gradients(series: Series, motion: Motion) -> Verdict:
+    """Score the 24 tables. The series must hold six independent directions."""
+    gradients = series.gradients
+    level = Level.of(series, FINE_MM, motion.transforms)
+    signal, _ = level.aligned(np.arange(len(gradients)), motion.transforms)
+    if not gradients.is_b0.any():
+        # Directions hardly depend on the b0, so any brighter image will do.
+        signal = np.vstack([signal, 3 * signal.mean(axis=0)])
+        gradients = Gradients.concatenate([gradients, Gradients(np.zeros(1), np.zeros((1, 3)))])
+    brain = erode(level.brain, _SURFACE_MM)
+    _, directions, fa = decompose(fit_tensor(level.image(signal), gradients, brain).tensor.data)
+    if not fa.any():
+        return Verdict(None, series.gradients, False)
+    fibres = brain.with_data(directions * fa[..., None])
+
+    seeds = np.argwhere(fa >= np.quantile(fa[fa > 0], 1 - _SEED_FRACTION))
+    seeds = apply_affine(brain.affine, seeds[:: max(len(seeds) // _SEEDS, 1)].astype(float))
+    blocks = np.unique((seeds - seeds.min(axis=0)) // _BLOCK_MM, axis=0, return_inverse=True)[1]
+    frame = fsl_frame(series.run.image.affine)
+    turns = [frame @ candidate @ frame.T for candidate in CANDIDATES]
+    scores = np.array([np.bincount(blocks, _coherence(fibres, seeds, turn)) for turn in turns])
+
+    best, second = np.argsort(-scores.sum(axis=1))[:2]
+    wrong = _beats(scores[best], scores[0])
+    if wrong and _beats(scores[best], scores[second]):
+        repaired = Gradients(series.gradients.bvals, series.gradients.vectors @ turns[best].T)
+        return Verdict(_name(CANDIDATES[best]), repaired, False)
+    return Verdict(None, series.gradients, bool(wrong))

@@ -1,0 +1,70 @@
+"""Weighted least squares on the logarithm of the signal, in many voxels at once."""
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.gradients import Gradients
+
+_REWEIGHTINGS = 2
+# Weights stay within exp(-2 x this) of the largest, so that no measurement drops out of a system that needs it.
+_LOG_RANGE = 7.0
+# Draws a prediction toward isotropy only along what the remaining directions leave open.
+_ANISOTROPY_RIDGE = 0.01
+
+
+def log_signal(signal: Array) -> Array:
+    """Of (volumes, voxels). A zero counts as the least that was measured in its voxel."""
+    least = np.where(signal > 0, signal, np.inf).min(axis=0)
+    return np.log(np.maximum(signal, np.where(np.isfinite(least), least, 1))).astype(float)
+
+
+def _solve(matrices: Array, targets: Array) -> Array:
+    """Positive definite systems (n, n, voxels), in place. LAPACK takes ten times as long, voxel by voxel."""
+    size = len(targets)
+    for pivot in range(size):
+        for row in range(pivot + 1, size):
+            factor = matrices[pivot, row] / matrices[pivot, pivot]
+            matrices[row, row:] -= factor * matrices[pivot, row:]
+            targets[row] -= factor * targets[pivot]
+    for row in reversed(range(size)):
+        targets[row] -= (matrices[row, row + 1 :] * targets[row + 1 :]).sum(axis=0)
+        targets[row] /= matrices[row, row]
+    return targets
+
+
+def _weighted_fit(design: Array, logs: Array, weights: Array, ridge: Array | None = None) -> Array:
+    size = design.shape[1]
+    matrices = (np.einsum("vi,vj->ijv", design, design).reshape(size * size, -1) @ weights).reshape(size, size, -1)
+    if ridge is not None:
+        matrices[np.diag_indices(size)] += ridge[:, None]
+    return _solve(matrices, design.T @ (weights * logs))
+
+
+def fit_log_signal(design: Array, logs: Array) -> Array:
+    """Coefficients (columns, voxels), each volume weighted by its predicted signal squared."""
+    coefficients = np.linalg.pinv(design) @ logs
+    for _ in range(_REWEIGHTINGS):
+        predicted = (design @ coefficients).astype(np.float32)
+        weights = np.exp(2 * np.maximum(predicted - predicted.max(axis=0), -_LOG_RANGE))
+        coefficients = _weighted_fit(design, logs, weights.astype(float))
+    return coefficients
+
+
+def anisotropy_terms(gradients: Gradients) -> Array:
+    """(volumes, 5): the second-order spherical harmonics, with unit mean square over the sphere; zero for a b0."""
+    x, y, z = gradients.vectors.T
+    return np.sqrt(15) * np.column_stack(
+        [x * y, x * z, y * z, (x * x - y * y) / 2, (2 * z * z - x * x - y * y) / 12**0.5]
+    )
+
+
+def predict_signal(signal: Array, usable: Array, gradients: Gradients) -> Array:
+    """One shell's signal (volumes, voxels) by a tensor fitted to its usable entries, of which each voxel needs one.
+
+    Putting the prediction in place of the rest leaves a later tensor fit nearly as if they were left out.
+    """
+    design = np.column_stack([np.ones(len(gradients)), anisotropy_terms(gradients)])
+    ridge = np.array([0.0] + [_ANISOTROPY_RIDGE] * 5)
+    measured = np.where(usable, signal, 0)
+    predicted = design @ _weighted_fit(design, log_signal(measured), usable.astype(float), ridge)
+    return np.minimum(np.exp(predicted), 2 * measured.max(axis=0)).astype(np.float32)

@@ -1,0 +1,121 @@
+"""The brain mask.
+
+Brain is the one thick, bright body in the mean weighted image, where scalp, eyes and fluid are dark.
+Its threshold follows the coil's shading. Fluid that the brain encloses is then added from the b0.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.gradients import Gradients
+from bids_wmclass.dwi.voxels import mean_volume
+from bids_wmclass.errors import DataError
+from bids_wmclass.spatial import Image, smooth
+
+_SHADING_MM = 12.0
+_TISSUE_FRACTION = 0.5
+_FLUID_FRACTION = 0.7
+# Bridges to the face and scalp are thinner than twice this.
+_BRIDGE_MM = 5.0
+_SULCUS_MM = 4.0
+_MARGIN_MM = 15.0
+
+
+def _ball(radius_mm: float, spacing: Array) -> Array:
+    steps = np.minimum(spacing, radius_mm) / radius_mm
+    offsets = np.meshgrid(*(np.arange(-int(1.01 / s), int(1.01 / s) + 1) * s for s in steps), indexing="ij")
+    return np.sum(np.square(offsets), axis=0) <= 1.03
+
+
+def _blurred(like: Image, data: Array, sigma_mm: float) -> Array:
+    return smooth(like.with_data(data), sigma_mm).data
+
+
+def dilate(mask: Image, mm: float) -> Image:
+    """The mask grown by about this distance."""
+    # A flat edge's blur has fallen to 2.3% at two standard deviations.
+    return mask.with_data(mask.data | (_blurred(mask, mask.data, mm / 2) > 0.023))
+
+
+def erode(mask: Image, mm: float) -> Image:
+    """The mask shrunk by about this distance, but not from the edges of the field of view."""
+    return mask.with_data(~dilate(mask.with_data(~mask.data), mm).data)
+
+
+def _largest_part(mask: Array) -> Array:
+    labels, count = ndimage.label(mask)
+    if not count:
+        raise DataError("No brain was found: the image is empty or is noise. Look at it, and convert it again.")
+    return labels == 1 + np.bincount(labels[mask])[1:].argmax()
+
+
+def _enclosed(mask: Array) -> Array:
+    labels, count = ndimage.label(np.pad(~mask, 1, constant_values=True))
+    return (labels != labels.flat[0])[(slice(1, -1),) * mask.ndim]
+
+
+def _without_holes(mask: Array) -> Array:
+    """A ventricle that the field of view cuts open is a hole, too."""
+    mask = mask.copy()
+    for axis in range(3):
+        for face in (np.moveaxis(mask, axis, 0)[end] for end in (0, -1)):
+            face[:] = _enclosed(face)
+    return _enclosed(mask)
+
+
+def _core(tissue: Image) -> Array:
+    ball = _ball(_BRIDGE_MM, tissue.spacing)
+    return _largest_part(ndimage.binary_erosion(_without_holes(tissue.data), ball, border_value=1))
+
+
+def _split_level(values: Array) -> float:
+    """The threshold midway between the means of what lies above and below it (Ridler and Calvard)."""
+    values = np.minimum(values, np.percentile(values, 99))
+    level = values.mean()
+    for _ in range(10):
+        if not 0 < (above := values > level).sum() < len(values):
+            break
+        level = (values[above].mean() + values[~above].mean()) / 2
+    return float(level)
+
+
+def _shading(image: Image, tissue: Array) -> Array:
+    """The local mean of the tissue, which far from it becomes the overall mean."""
+    trace = 1e-3
+    total = _blurred(image, image.data * tissue, _SHADING_MM) + trace * image.data[tissue].mean()
+    return total / (_blurred(image, tissue, _SHADING_MM) + trace)
+
+
+def brain_mask(b0: Image, weighted: Image) -> Image:
+    """From the mean b0 and the mean weighted image."""
+    roots = np.sqrt(np.maximum(weighted.data, 0))
+    rough = weighted.with_data(_core(weighted.with_data(roots > _split_level(roots[::2, ::2, ::2].ravel()))))
+    box = rough.bounding_box(_BRIDGE_MM + _MARGIN_MM)
+    b0, weighted, core = b0.crop(box), weighted.crop(box), rough.data[box]
+
+    ball = _ball(_BRIDGE_MM, weighted.spacing)
+    tissue = core & (roots[box] > _split_level(roots[::2, ::2, ::2].ravel()))
+    for _ in range(2):
+        bright = weighted.data > _TISSUE_FRACTION * _shading(weighted, tissue)
+        core = _core(weighted.with_data(bright))
+        tissue = core & bright
+    # One step more than was eroded gives back the crowns of the gyri.
+    brain = ndimage.binary_dilation(ndimage.binary_dilation(core, ball)) & _without_holes(bright)
+
+    fluid = b0.data > _FLUID_FRACTION * _shading(b0, tissue)
+    enclosed = sum(
+        np.stack([_enclosed(plane) for plane in np.moveaxis(brain, axis, 0)], axis=axis) for axis in range(3)
+    )
+    brain |= (enclosed >= 2) | (fluid & ((enclosed >= 1) | (_blurred(b0, brain, _SULCUS_MM) > 0.4)))
+    brain |= _blurred(b0, brain, _SULCUS_MM / 2) > 0.5
+
+    mask = np.zeros(rough.data.shape, dtype=bool, order="F")
+    mask[box] = _without_holes(_largest_part(brain))
+    return rough.with_data(mask)
+
+
+def mean_images(image: Image, gradients: Gradients) -> tuple[Image, Image]:
+    """The mean b0 and the mean weighted image. Where one kind of volume is absent the other stands in."""
+    b0s, weighted = np.flatnonzero(gradients.is_b0), np.flatnonzero(~gradients.is_b0)
+    return mean_volume(image, b0s if len(b0s) else weighted), mean_volume(image, weighted if len(weighted) else b0s)

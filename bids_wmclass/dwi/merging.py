@@ -1,0 +1,170 @@
+"""Where each run lies relative to the first, how it is distorted, and whether it can join it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.mask import dilate
+from bids_wmclass.dwi.motion import Motion
+from bids_wmclass.dwi.resampling import Resampler
+from bids_wmclass.dwi.scan import DistortionSources, Epi, Step
+from bids_wmclass.dwi.series import Series
+from bids_wmclass.dwi.single_run import TURNED_OFF, CleanRun
+from bids_wmclass.dwi.voxels import mean_volume
+from bids_wmclass.errors import DataError
+from bids_wmclass.spatial import Grid, Image, resample, smooth
+
+# Phase-encoding directions within 25° of each other distort alike.
+_SAME_DIRECTION = 0.9
+_COMPARED_BLUR_MM = 2.0
+_MIN_CORRELATION = 0.85
+_MIN_CORRELATION_ACROSS_B = 0.5
+_RIM_MM = 6.0
+_SAME_SHELL = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A run, and all that it takes to bring it into the first run's undistorted head."""
+
+    run: CleanRun
+    position: Array
+    """The rigid map from the first run's reference position to this run's."""
+    shift_mm: Image | None = None
+    """In this run's reference position, along its phase-encoding axis."""
+    gain: float = 1.0
+
+    @property
+    def motion(self) -> Motion:
+        return self.run.motion.seen_from(self.position)
+
+    def resampler(self, grid: Grid) -> Resampler:
+        encoding = self.run.series.phase_encoding
+        if self.shift_mm is None or encoding is None:
+            return Resampler(grid)
+        shift = resample(self.shift_mm, grid, self.position, fill=None)
+        return Resampler(grid, shift.data, self.run.series.direction(encoding.axis))
+
+    def mean(self, volumes: Array) -> Image:
+        """Of these volumes, corrected, on the run's own grid and in its own reference position."""
+        image = self.run.series.image
+        if not self.run.motion_known and self.shift_mm is None:
+            return mean_volume(image, volumes)
+        resampler = replace(self, position=np.eye(4)).resampler(image.grid)
+        return resampler.mean(image, self.run.motion.transforms, volumes)
+
+
+def _same_polarity(one: Series, other: Series) -> bool:
+    """True unless the metadata says otherwise."""
+    first, second = one.phase_encoding, other.phase_encoding
+    if first is None or second is None:
+        return True
+    cosine = one.direction(first.axis) @ other.direction(second.axis)
+    return bool((cosine * first.sign * second.sign if first.sign and second.sign else abs(cosine)) > _SAME_DIRECTION)
+
+
+def with_distortion(
+    runs: Sequence[CleanRun], sources: DistortionSources, wanted: bool
+) -> tuple[list[Placed], Step, Image | None]:
+    """The runs with their shifts, the step, and the first run's distorted b0 if there is a correction."""
+    placed = [Placed(run, np.eye(4)) for run in runs]
+    if not wanted:
+        return placed, Step("distortion", False, TURNED_OFF), None
+    if len(runs) == 1 and not (sources.epis or sources.fieldmap or sources.t1w):
+        return placed, Step("distortion", False, "There is no reversed-polarity scan, field map or T1w."), None
+    try:
+        from bids_wmclass.dwi.distortion import estimate_distortion
+    except ImportError:
+        return placed, Step("distortion", False, "Not available."), None
+
+    epis = {}
+    for index, run in enumerate(placed):
+        series = run.run.series
+        if series.gradients.is_b0.any():
+            b0, *weighted = map(run.mean, series.gradients.groups()[:2])
+            epis[index] = Epi(b0, series.phase_encoding, weighted[0] if weighted else None)
+    distortion = estimate_distortion(list(epis.values()), runs[0].series.mask, sources)
+    if distortion.shifts is None:
+        return placed, distortion.step, None
+    for (index, epi), shift in zip(epis.items(), distortion.shifts, strict=True):
+        assert epi.phase_encoding is not None
+        shift_mm = shift.with_data(shift.data * np.float32(shift.spacing[epi.phase_encoding.axis]))
+        placed[index] = replace(placed[index], shift_mm=shift_mm)
+    return placed, distortion.step, epis[0].b0
+
+
+def _alike_volumes(one: Series, other: Series) -> tuple[Array, Array] | None:
+    """The b0s of both, else a shell that both have."""
+    for ours in one.gradients.groups():
+        for theirs in other.gradients.groups():
+            low, high = sorted((one.gradients.bvals[ours].mean(), other.gradients.bvals[theirs].mean()))
+            if other.gradients.is_b0[theirs[0]] and one.gradients.is_b0[ours[0]] or high - low <= _SAME_SHELL * high:
+                return ours, theirs
+    return None
+
+
+def _in_both(fixed: Image, moving: Image, mask: Image, position: Array) -> Array:
+    """(2, voxels): both images, slightly blurred, where both saw the brain."""
+    moved = resample(smooth(moving, _COMPARED_BLUR_MM), fixed.grid, position, fill=np.nan).data
+    shared = mask.data & (moved > 0)
+    return np.array([smooth(fixed, _COMPARED_BLUR_MM).data[shared], moved[shared]])
+
+
+def _register(target: Placed, run: Placed, align: bool) -> Placed | str:
+    """The run with its position and gain, or why it cannot be merged."""
+    from bids_wmclass.registration.linear import align_linear
+
+    ours, theirs = target.run.series, run.run.series
+    alike = _alike_volumes(ours, theirs)
+    fixed, moving = map(Placed.mean, (target, run), alike or (s.gradients.groups()[-1] for s in (ours, theirs)))
+    starts = [np.eye(4), np.eye(4)]
+    # If the headers mislead, the brains' centres may not.
+    starts[1][:3, 3] = run.run.motion.centre - target.run.motion.centre
+    for position in starts:
+        if align or not ours.image.grid.matches(theirs.image.grid):
+            try:
+                position = align_linear(fixed, moving, fixed_mask=dilate(ours.mask, _RIM_MM), start=position)
+            except DataError:
+                continue
+        elif position is not starts[0]:
+            break
+        values = _in_both(fixed, moving, ours.mask, position)
+        if values.size and np.corrcoef(values)[0, 1] >= (_MIN_CORRELATION if alike else _MIN_CORRELATION_ACROSS_B):
+            gain = float(np.median(values[0] / values[1])) if alike else 1.0
+            return replace(run, position=position @ target.position, gain=gain * target.gain)
+    return f"it does not match {ours.run.name}, so it has another head position, contrast or phase encoding"
+
+
+def merge_runs(runs: Sequence[Placed], align: bool) -> tuple[dict[int, Placed], Step, list[str]]:
+    """The runs that can be merged, by index, the step, and warnings."""
+    first, kept, warnings = runs[0], {0: runs[0]}, []
+    # Runs without a b0 come last, since they take their distortion from another.
+    for index in sorted(range(1, len(runs)), key=lambda index: not runs[index].run.series.gradients.is_b0.any()):
+        run, series = runs[index], runs[index].run.series
+        twin = next((other for other in kept.values() if _same_polarity(other.run.series, series)), None)
+        result: Placed | str
+        if run.shift_mm is not None:
+            result = _register(first, run, align)
+        elif twin is None:
+            result = "its phase encoding differs from the first run's, and its distortion was not corrected"
+        else:
+            result = _register(replace(twin, shift_mm=None), run, align)
+            if isinstance(result, Placed) and twin.shift_mm is not None:
+                result = _with_shift_of(twin, result)
+        if isinstance(result, str):
+            warnings.append(f"{series.run.name} was left out: {result}.")
+        else:
+            kept[index] = result
+    kept = dict(sorted(kept.items()))
+    names = ", ".join(f"{run.run.series.run.name} (scaled by {run.gain:.3f})" for run in list(kept.values())[1:])
+    summary = f"Merged with {first.run.series.run.name}: {names}." if names else "One run was used."
+    return kept, Step("merge", len(kept) > 1, " ".join([summary, *warnings])), warnings
+
+
+def _with_shift_of(twin: Placed, run: Placed) -> Placed:
+    assert twin.shift_mm is not None
+    series, encoding = run.run.series, twin.run.series.phase_encoding
+    shift = resample(twin.shift_mm, series.image.grid, twin.position @ np.linalg.inv(run.position), fill=None)
+    return replace(run, run=replace(run.run, series=replace(series, phase_encoding=encoding)), shift_mm=shift)

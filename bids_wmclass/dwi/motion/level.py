@@ -1,0 +1,88 @@
+"""A series at one coarse resolution."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import correlate1d
+
+from bids_wmclass.compute import Array, thread_map
+from bids_wmclass.dwi.mask import dilate
+from bids_wmclass.dwi.series import Series
+from bids_wmclass.dwi.voxels import mapped, scatter, values_in, voxels_of, within
+from bids_wmclass.spatial import Grid, Image, resample, smooth
+from bids_wmclass.spatial.cubic import Spline
+
+# A fourth-order central difference. With less, the slopes come out too low and Gauss-Newton overshoots.
+_DERIVATIVE = np.array([1, -8, 0, 8, -1]) / 12
+
+
+def _averaging(length: int, factor: float) -> tuple[Array, float]:
+    """The matrix that shrinks a line by `factor` with a Gaussian window, and the place of its first sample."""
+    if factor == 1:
+        return np.eye(length, dtype=np.float32), 0.0
+    count = max(round(length / factor), 1)
+    places = (length - 1) / 2 + factor * (np.arange(count) - (count - 1) / 2)
+    sigma = max(0.45 * factor, 0.55)
+    distances = (np.arange(length) - places[:, None]) / sigma
+    weights = np.exp(-0.5 * np.minimum(distances**2, 50.0))
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32), places[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    grid: Grid
+    splines: list[Spline]
+    brain: Image
+    region: Array
+    """The brain and a rim around it: the voxels that are compared."""
+    voxels: Array
+
+    @classmethod
+    def of(cls, series: Series, spacing_mm: float, transforms: Array) -> "Level":
+        """`transforms` is the motion as far as it is known, which places the mask."""
+        image = series.image.crop(series.box)
+        factors = spacing_mm / image.spacing
+        factors[factors < 1.2] = 1
+        (along_x, along_y, along_z), starts = zip(*map(_averaging, image.grid.shape, factors), strict=True)
+        placement = np.diag([*factors, 1.0])
+        placement[:3, 3] = starts
+        grid = Grid((len(along_x), len(along_y), len(along_z)), image.affine @ placement)
+
+        def shrink(index: int) -> Spline:
+            planes = along_y @ np.ascontiguousarray(image.data[..., index].T) @ along_x.T
+            return Spline.near(Image(np.tensordot(along_z, planes, 1).T, grid.affine))
+
+        brain = Image(resample(series.mask, grid, np.median(transforms, axis=0), fill=None).data > 0.5, grid.affine)
+        region = dilate(brain, 2 * spacing_mm).data
+        return cls(grid, thread_map(shrink, range(image.data.shape[3])), brain, region, voxels_of(region))
+
+    @property
+    def points(self) -> Array:
+        return mapped(self.grid.affine, self.voxels)
+
+    def in_voxels(self, transform: Array) -> Array:
+        return np.linalg.inv(self.grid.affine) @ transform @ self.grid.affine
+
+    def aligned(self, volumes: Array, transforms: Array) -> tuple[Array, Array]:
+        """These volumes in the reference position, as (volumes, voxels), and the voxels that all of them saw."""
+
+        def align(index: int) -> tuple[Array, Array]:
+            voxels = mapped(self.in_voxels(transforms[index]), self.voxels)
+            return self.splines[index].at(voxels), within(self.grid.shape, voxels, margin=0.75)
+
+        values, seen = zip(*thread_map(align, volumes), strict=True)
+        return np.array(values), np.all(seen, axis=0)
+
+    def image(self, values: Array) -> Image:
+        return Image(scatter(values, self.region), self.grid.affine)
+
+    def slopes(self, values: Array) -> Array:
+        """The world gradient (3, voxels) of an image given on the region; zero on the region's own edge."""
+        data = scatter(values, self.region)
+        data[~self.region] = np.nan
+        steps = [values_in(correlate1d(data, _DERIVATIVE, axis, mode="nearest"), self.region) for axis in range(3)]
+        return np.nan_to_num(np.linalg.inv(self.grid.affine)[:3, :3].T.astype(np.float32) @ np.array(steps))
+
+    def local_mean(self, values: Array, voxels: float) -> Array:
+        """Blurred by this many voxels, with zeros outside the region."""
+        return values_in(smooth(self.image(values), voxels * self.grid.spacing.mean()).data, self.region)

@@ -1,0 +1,67 @@
+"""Where each volume shows the head: a rigid movement, then a shear and stretch along the phase-encoding axis."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.gradients import Gradients
+from bids_wmclass.dwi.voxels import voxels_of
+from bids_wmclass.spatial import Image, apply_affine
+
+RIGID, EDDY = slice(0, 6), slice(6, 9)
+"""The parts of a step: translation (mm) and rotation (radians), and the eddy field's slope (mm per mm)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Motion:
+    rigid: Array
+    """(volumes, 4, 4): from the world of the reference position to that of each volume."""
+    eddy: Array
+    """(volumes, 3): a point q appears `eddy · (q - centre)` mm further along `direction`."""
+    direction: Array
+    centre: Array
+
+    @classmethod
+    def still(cls, volumes: int, mask: Image, direction: Array) -> "Motion":
+        centre = apply_affine(mask.affine, voxels_of(mask.data).mean(axis=1, dtype=float))
+        return cls(np.tile(np.eye(4), (volumes, 1, 1)), np.zeros((volumes, 3)), direction, centre)
+
+    @property
+    def transforms(self) -> Array:
+        """(volumes, 4, 4): motion and eddy currents together."""
+        shear = np.tile(np.eye(4), (len(self.eddy), 1, 1))
+        field = np.column_stack([self.eddy, -self.eddy @ self.centre])
+        shear[:, :3] += self.direction[:, None] * field[:, None]
+        return shear @ self.rigid
+
+    def sensitivity(self, points: Array, slopes: Array) -> Array:
+        """(9, points): how a step changes an image that has these world slopes (3, points) at these points."""
+        arms = points - self.centre[:, None].astype(np.float32)
+        along = self.direction.astype(np.float32) @ slopes
+        return np.concatenate([slopes, np.cross(arms, slopes, axis=0), along * arms])
+
+    def stepped(self, volumes: Array, steps: Array) -> "Motion":
+        """With a step (volumes, 9) taken by each of these volumes."""
+        moves = np.tile(np.eye(4), (len(steps), 1, 1))
+        moves[:, :3, :3] = Rotation.from_rotvec(steps[:, 3:6]).as_matrix()
+        moves[:, :3, 3] = steps[:, :3] + self.centre - moves[:, :3, :3] @ self.centre
+        rigid, eddy = self.rigid.copy(), self.eddy.copy()
+        rigid[volumes] = rigid[volumes] @ moves
+        eddy[volumes] += steps[:, EDDY]
+        return replace(self, rigid=rigid, eddy=eddy)
+
+    def seen_from(self, reference: Array) -> "Motion":
+        """With another reference position. `reference` is the rigid map from that one's world to this one's."""
+        return replace(self, rigid=self.rigid @ reference)
+
+    def rotate(self, gradients: Gradients) -> Gradients:
+        """The directions as the head felt them."""
+        return Gradients(gradients.bvals, np.einsum("vi,vij->vj", gradients.vectors, self.rigid[:, :3, :3]))
+
+
+def step_length(steps: Array) -> float:
+    """About how far, in mm, the largest of these steps moves the cortex."""
+    radius = 60.0
+    return float(np.linalg.norm(steps * np.repeat([1.0, radius, radius], 3), axis=-1).max())

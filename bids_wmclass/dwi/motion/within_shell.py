@@ -1,0 +1,90 @@
+"""Aligning the volumes of one shell, each against its prediction from the others.
+
+In a voxel, the signal is a Gaussian process over directions: a mean, plus bands of spherical harmonics
+that each have their own local variance. With precision matrix P, (P y)ᵢ / Pᵢᵢ is volume i less its
+leave-one-out prediction, so descending yᵀP y moves every volume toward that prediction. Local variances
+let isotropic tissue decide the movements that in white matter could pass for anisotropy. The bands
+are orthogonal, so one Gauss-Newton step for all volumes at once takes one small solve per band.
+"""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import null_space, orth
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.gradients import Gradients
+from bids_wmclass.dwi.motion.level import Level
+from bids_wmclass.dwi.motion.model import Motion, step_length
+
+_ITERATIONS = 12
+_TOLERANCE_VOXELS = 0.01
+_VARIANCE_BLUR_VOXELS = 0.8
+_MIN_BAND = 5
+BLANK_FRACTION = 0.5
+"""A volume with less than this part of its shell's usual signal shows too little to be aligned."""
+
+
+def _bands(gradients: Gradients) -> list[Array]:
+    """Orthonormal bases (volumes, n) of the harmonics of order 2, of order 4 and of the rest."""
+    known = np.full((len(gradients), 1), len(gradients) ** -0.5)
+    bands = []
+    for order in () if gradients.is_b0.all() else (2, 4):
+        terms = [gradients.vectors[:, axes].prod(axis=1) for axes in combinations_with_replacement(range(3), order)]
+        if len(gradients) < len(terms) + (_MIN_BAND if order > 2 else 0):
+            break
+        fresh = np.transpose(terms) - known @ (known.T @ np.transpose(terms))
+        if np.abs(fresh).max() > 0.01:
+            bands.append(orth(fresh, rcond=0.05))
+            known = np.column_stack([known, bands[-1]])
+    return [band.astype(np.float32) for band in (*bands, null_space(known.T)) if band.size]
+
+
+def solve_damped(curvature: Array, slope: Array) -> Array:
+    """A Gauss-Newton step that stays put along whatever the images do not show."""
+    scale = np.sqrt(np.diag(curvature)) + 1e-30
+    scaled = curvature / np.outer(scale, scale) + 1e-4 * np.eye(len(scale))
+    return -(np.linalg.solve(scaled, (slope.T / scale).T).T / scale).T
+
+
+def align_within_shell(
+    level: Level, motion: Motion, volumes: Array, gradients: Gradients, *, rough: bool = False
+) -> tuple[Motion, float]:
+    """The better motion, and a misfit that is lower for a better model. The shell as a whole stays in place.
+
+    `rough` weights all voxels alike, which finds large movements.
+    """
+    signal, seen = level.aligned(volumes, motion.transforms)
+    gains = signal.sum(axis=1) / max(np.median(signal.sum(axis=1)), 1e-30)
+    filled = gains > BLANK_FRACTION
+    volumes, signal, gains = volumes[filled], signal[filled], gains[filled]
+    if len(volumes) < 2:
+        return motion, 0.0
+    table = motion.rotate(gradients)[volumes]
+    bands, points, misfit = _bands(table), level.points, 0.0
+    free = 6 if table.is_b0.all() else 9
+    unit = signal.mean()
+
+    for iteration in range(_ITERATIONS):
+        if iteration:
+            signal, seen = level.aligned(volumes, motion.transforms)
+        signal /= unit * gains[:, None]
+        mean = signal.mean(axis=0)
+        # The mean's slopes share no noise with the differences between volumes, so noise pulls no way.
+        sensitivity = np.vstack([motion.sensitivity(points, level.slopes(mean))[:free], mean])
+        steps, misfit = np.zeros((len(volumes), free + 1)), 0.0
+        for band in bands:
+            differences = band.T @ signal
+            variance = level.local_mean(np.square(differences).mean(axis=0), _VARIANCE_BLUR_VOXELS)
+            variance += np.median(variance) * (10 if rough else 0.5) + 1e-10
+            weighted = sensitivity * (seen / variance)
+            steps += band @ solve_damped((weighted @ sensitivity.T).astype(float), weighted @ differences.T).T
+            misfit += band.shape[1] * float(np.log(variance).mean())
+        gains *= np.exp(-np.clip(steps[:, -1], -0.2, 0.2)).astype(np.float32)
+        moves = np.pad(steps[:, :free], ((0, 0), (0, 9 - free)))
+        spacing = level.grid.spacing.mean()
+        moves *= np.array([min(1, spacing / max(step_length(move), 1e-9)) for move in moves])[:, None]
+        motion = motion.stepped(volumes, moves)
+        if step_length(moves) < _TOLERANCE_VOXELS * spacing:
+            break
+    return motion, misfit

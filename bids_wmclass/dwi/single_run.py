@@ -1,0 +1,138 @@
+"""Everything that is done to one run on its own grid, before any resampling."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_wmclass.compute import Array, thread_map
+from bids_wmclass.dwi.denoise import MIN_VOLUMES, denoise, noise_level, window_size
+from bids_wmclass.dwi.dropout import find_dropout, replace_dropout
+from bids_wmclass.dwi.gradient_check import judge_gradients
+from bids_wmclass.dwi.mask import dilate
+from bids_wmclass.dwi.motion import Motion, estimate_motion, refine_motion
+from bids_wmclass.dwi.scan import PreprocessSettings, Run, Step
+from bids_wmclass.dwi.series import Series, to_ras
+from bids_wmclass.dwi.unring import unring
+from bids_wmclass.dwi.voxels import mean_volume
+from bids_wmclass.errors import DataError
+
+TURNED_OFF = "Turned off."
+_AXIS_NAMES = ("left-right", "anterior-posterior", "inferior-superior")
+_PLANE_NAMES = ("sagittal", "coronal", "axial")
+_DENOISED_RIM_MM = 4.0
+_MIN_SLICES_FOR_MOTION = 6
+
+
+@dataclass(frozen=True, eq=False)
+class CleanRun:
+    series: Series
+    motion: Motion
+    motion_known: bool
+    dropout: Array
+    snr: float
+    gradient_fix: str | None
+    steps: tuple[Step, ...]
+    warnings: tuple[str, ...]
+
+
+def _signal_to_noise(series: Series) -> float:
+    if not series.gradients.is_b0.any():
+        return np.nan
+    b0 = mean_volume(series.image, np.flatnonzero(series.gradients.is_b0))
+    return float(np.median(b0.data[series.mask.data])) / noise_level(series.image.data, series.mask.data)
+
+
+def _denoise(series: Series) -> Step:
+    volumes = len(series.gradients)
+    if volumes < MIN_VOLUMES:
+        return Step(
+            "denoise", False, f"MP-PCA needs {MIN_VOLUMES} volumes to tell noise from signal; there are {volumes}."
+        )
+    box = series.box
+    region = dilate(series.mask.crop(box), _DENOISED_RIM_MM).data
+    denoise(to_ras(series.run.image).data[box], region, out=series.image.data[box])
+    detail = f"MP-PCA on {volumes} volumes, in overlapping cubes of {window_size(volumes)} voxels a side."
+    return Step("denoise", True, detail + " So few volumes allow only a modest gain." * (volumes < 30))
+
+
+def _unring(series: Series) -> Step:
+    box = series.box
+
+    def unring_volume(index: int) -> None:
+        series.image.data[(*box, index)] = unring(series.image.data[..., index], series.slice_axis, box)
+
+    thread_map(unring_volume, range(len(series.gradients)))
+    detail = f"Local subvoxel shifts within the {_PLANE_NAMES[series.slice_axis]} slices."
+    if series.run.partial_fourier:
+        detail += " The scan used partial Fourier, whose wider ringing along the phase-encoding axis remains."
+    return Step("unring", True, detail)
+
+
+def _correct_motion(series: Series) -> tuple[Motion, Array, list[Step]]:
+    motion = estimate_motion(series)
+    dropout = find_dropout(series, motion)
+    if dropout.any():
+        # Dark slices mislead the alignment, and a poor alignment feigns dark slices: so both are done again.
+        slices = np.moveaxis(series.image.data, (3, series.slice_axis), (0, 1))
+        acquired = slices[dropout]
+        replace_dropout(series, motion, dropout)
+        motion = refine_motion(series, motion)
+        slices[dropout] = acquired
+        dropout = find_dropout(series, motion)
+        replace_dropout(series, motion, dropout)
+    axis = _AXIS_NAMES[np.abs(motion.direction @ series.image.affine[:3, :3] / series.image.spacing).argmax()]
+    detail = (
+        "Each volume was aligned with its prediction from the others: rigid motion, and linear eddy currents "
+        f"along the {axis} axis{'' if series.phase_encoding else ' (not in the metadata; it fitted best)'}. "
+        "The b-vectors were rotated."
+    )
+    replaced = f"Slices that had lost signal and were replaced by their prediction: {dropout.sum()}."
+    return motion, dropout, [Step("motion", True, detail), Step("dropout", True, replaced)]
+
+
+def _check_gradients(series: Series, motion: Motion, policy: str) -> tuple[Series, str | None, Step, list[str]]:
+    name = series.run.name
+    if policy == "off":
+        return series, None, Step("gradient_check", False, TURNED_OFF), []
+    if series.gradients.independent_directions < 6:
+        return series, None, Step("gradient_check", False, "There are under six independent directions."), []
+    verdict = judge_gradients(series, motion)
+    if verdict.repair:
+        finding = f"The b-vectors do not fit the anatomy: fibres are decisively more coherent as {verdict.repair}."
+        if policy == "error":
+            raise DataError(f"{name}: {finding} Correct the .bvec file, or let the gradient check repair it.")
+        detail = f"{finding} That repair was applied."
+    elif verdict.doubtful:
+        detail = (
+            "The b-vectors fit the anatomy poorly, but no flip or swap wins clearly, so none was applied. Check them."
+        )
+        if policy == "error":
+            raise DataError(f"{name}: {detail}")
+    else:
+        detail = "No flip or swap of the b-vectors' axes makes the fibres decisively more coherent."
+    warnings = [f"{name}: {detail}"] if verdict.repair or verdict.doubtful else []
+    return replace(series, gradients=verdict.gradients), verdict.repair, Step("gradient_check", True, detail), warnings
+
+
+def clean_run(run: Run, store: Array, settings: PreprocessSettings) -> CleanRun:
+    """Denoise, unring and mend the run in `store`, and find its motion and any fault in its b-vectors."""
+    series = Series.of(run, store)
+    snr = _signal_to_noise(series)
+    steps = [
+        _denoise(series) if settings.denoise else Step("denoise", False, TURNED_OFF),
+        _unring(series) if settings.unring else Step("unring", False, TURNED_OFF),
+    ]
+    np.maximum(store, 0, out=store)
+
+    motion_known = settings.motion and min(series.image.grid.shape) >= _MIN_SLICES_FOR_MOTION
+    if motion_known:
+        motion, dropout, motion_steps = _correct_motion(series)
+    else:
+        motion = Motion.still(len(run.gradients), series.mask, np.zeros(3))
+        dropout = np.zeros((len(run.gradients), series.image.grid.shape[series.slice_axis]), dtype=bool)
+        reason = f"There are under {_MIN_SLICES_FOR_MOTION} slices." if settings.motion else TURNED_OFF
+        motion_steps = [Step("motion", False, reason), Step("dropout", False, "It is part of motion correction.")]
+
+    # Motion is found first, since it blurs the fibres and its estimate does not depend on the table's axes.
+    series, fix, check, warnings = _check_gradients(series, motion, settings.gradient_check)
+    return CleanRun(series, motion, motion_known, dropout, snr, fix, (*steps, *motion_steps, check), tuple(warnings))

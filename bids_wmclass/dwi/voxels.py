@@ -1,0 +1,49 @@
+"""Lists of voxels. They are (3, voxels) and run along x first, as NIfTI volumes do in memory."""
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.spatial import Image
+
+
+def voxels_of(mask: Array) -> Array:
+    """The coordinates of the true voxels."""
+    return np.array(np.nonzero(mask.T)[::-1], dtype=np.float32)
+
+
+def values_in(data: Array, mask: Array) -> Array:
+    """The values at `voxels_of(mask)`; of a series, as (volumes, voxels)."""
+    return data.T[..., mask.T]
+
+
+def scatter(values: Array, mask: Array) -> Array:
+    """The reverse of `values_in`, with zeros outside the mask."""
+    data = np.zeros(values.shape[:-1] + mask.T.shape, dtype=values.dtype)
+    data[..., mask.T] = values
+    return data.T
+
+
+def mapped(matrix: Array, voxels: Array) -> Array:
+    """The voxels under a 4 x 4 map."""
+    single = matrix.astype(np.float32)
+    moved = single[:3, :3] @ voxels
+    moved += single[:3, 3:]
+    return moved
+
+
+def within(shape: tuple[int, ...], voxels: Array, margin: float = 0.0) -> Array:
+    """Which voxels lie at least `margin` voxels inside the field of view."""
+    last = np.array(shape[:3], dtype=np.float32)[:, None] - 1
+    return ((voxels >= margin - 0.5) & (voxels <= last + (0.5 - margin))).all(axis=0)
+
+
+def volume(image: Image, index: int) -> Image:
+    return image.with_data(image.data[..., index])
+
+
+def mean_volume(image: Image, volumes: Array) -> Image:
+    """The mean of some volumes of a series, without copying them."""
+    total = np.zeros_like(image.data[..., 0], dtype=np.float32)
+    for index in volumes:
+        total += image.data[..., index]
+    return image.with_data(np.asfortranarray(total / len(volumes)))
