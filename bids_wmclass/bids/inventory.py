@@ -102,12 +102,12 @@ def _check_distinct(runs: Sequence[Series]) -> None:
         other = seen.setdefault(tuple(entities.get(key) for key in ("acq", "dir", "run")), run.path)
         if other != run.path:
             raise DataError(
-                f"{other} and {run.path.name} are versions of one series. Remove one, or choose with --bids-filter-file."
+                f"{other} and {run.path.name} are versions of one series. Remove one, or use --bids-filter-file."
             )
 
 
 def _with_polarities(runs: Sequence[Series]) -> list[Series]:
-    """Opposite dir labels, such as AP and PA, stand in for missing signs. Other labels mean nothing to us."""
+    """Opposite dir labels, such as AP and PA, stand in for missing signs."""
     labels = [filename_entities(run.path).get("dir", "").upper() for run in runs]
     opposed = [label in _TOWARD and label[::-1] in labels for label in labels]
     if any(opposed) and all(run.polarity is None for run in runs):

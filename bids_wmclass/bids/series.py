@@ -138,7 +138,7 @@ def _check_brightness(path: Path, image: Image, gradients: Gradients) -> None:
     """A b-value table of the right length can still belong to another series."""
     sparse = image.data[::2, ::2, ::2]
     mean = sparse.mean(axis=3)
-    signal = sparse[mean >= mean.mean()].mean(axis=0)
+    signal = sparse[mean > mean.mean() / 2].mean(axis=0)
     b0s, weighted = signal[gradients.is_b0], signal[gradients.bvals >= _CLEARLY_WEIGHTED]
     if b0s.size and (b0s.min() < _DIMMEST_B0 * b0s.max() or b0s.min() <= weighted.max(initial=0)):
         dimmest = np.flatnonzero(gradients.is_b0)[b0s.argmin()]

@@ -1,0 +1,80 @@
+import nibabel as nib
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from bids_wmclass.bids.gradient_files import read_fsl_gradients, read_mrtrix_gradients, write_fsl_gradients
+from bids_wmclass.errors import DataError
+from tests.datasets import AFFINE, BVALS, BVECS, restored
+
+CLEAN_WORLD = BVECS * (-1, 1, 1)
+
+
+def read(folder, bvals=BVALS, bvecs=BVECS, affine=AFFINE):
+    for name, content in (("a.bval", bvals), ("a.bvec", bvecs)):
+        if isinstance(content, str):
+            (folder / name).write_text(content, encoding="utf-8", newline="")
+        else:
+            np.savetxt(folder / name, np.atleast_2d(content.T))
+    return read_fsl_gradients(folder / "a.bval", folder / "a.bvec", affine, len(BVALS))
+
+
+@given(
+    separator=st.sampled_from([" ", "\t", ",", ", ", ";", "   "]),
+    ending=st.sampled_from(["\n", "\r\n", " \n", "\n\n"]),
+    start=st.sampled_from(["", "\ufeff", "\n", "# exported\n"]),
+    transposed=st.booleans(),
+    length=st.floats(0.95, 1.05),
+    b0_vector=st.sampled_from([0, np.nan, 0.577]),
+    b0_value=st.sampled_from([0, 0.001, 5, 10]),
+    style=st.sampled_from([".6f", ".6e", "+.6f"]),
+)
+def test_any_spelling_gives_the_clean_table(
+    tmp_path_factory, separator, ending, start, transposed, length, b0_vector, b0_value, style
+):
+    def spell(table):
+        rows = table if transposed else table.T
+        return start + "".join(separator.join(format(value, style) for value in row) + ending for row in rows)
+
+    bvals, bvecs = BVALS.astype(float), BVECS * length
+    bvals[0], bvecs[0] = b0_value, b0_vector
+    gradients = read(tmp_path_factory.mktemp("table"), spell(bvals[:, None]), spell(bvecs))
+    np.testing.assert_allclose(gradients.vectors, CLEAN_WORLD, atol=1e-5)
+    assert gradients.is_b0.tolist() == [True] + [False] * 7
+
+
+@given(order=st.permutations(range(3)), flips=st.tuples(*[st.sampled_from([1, -1])] * 3), seed=st.integers(0, 99))
+def test_storage_order_changes_no_world_vector(tmp_path_factory, order, flips, seed):
+    folder, affine = tmp_path_factory.mktemp("order"), np.eye(4)
+    affine[:3, :3] = Rotation.random(random_state=seed).as_matrix() * (1.7, 2, 3)
+    moved, bvecs = restored(nib.Nifti1Image(np.zeros((2, 3, 4)), affine), BVECS, order, flips)
+    gradients = read(folder, bvecs=bvecs, affine=moved.affine)
+    np.testing.assert_allclose(gradients.vectors, read(folder, affine=affine).vectors, atol=1e-6)
+    written = write_fsl_gradients(folder / "b.nii.gz", gradients, moved.affine)
+    np.testing.assert_allclose(np.loadtxt(written[1]).T, bvecs, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"bvals": BVALS[:-1]}, "a.bval holds 1 x 7 numbers, but its image has 8 volumes"),
+        ({"bvecs": BVECS[:, :2]}, "a.bvec holds 2 x 8"),
+        ({"bvals": ""}, "a.bval is empty"),
+        ({"bvals": "0 1000 n/a"}, "only numbers"),
+        ({"bvecs": "1 2 3\n1 2\n"}, "rows of 2 and 3"),
+        ({"bvals": BVALS * 1e6}, "b-values from 0 to"),
+        ({"bvals": -BVALS}, "b-values from 0 to"),
+        ({"bvecs": BVECS * 0.7}, "length 0.70 for volume 1"),
+        ({"bvals": "0 " * 600_000}, "no gradient table"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(tmp_path, files, cause):
+    with pytest.raises(DataError, match=cause):
+        read(tmp_path, **files)
+
+
+def test_mrtrix_table_is_already_in_the_world_frame(tmp_path):
+    np.savetxt(tmp_path / "a.b", np.column_stack([BVECS, BVALS]), header="command_history")
+    np.testing.assert_allclose(read_mrtrix_gradients(tmp_path / "a.b", 8).vectors, BVECS)
