@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-quick lint docs lock benchmarks
+
+demo: .venv/.installed
+	$(BIN)/wmclass demo demo
+
+test: .venv/.tools
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope
+
+test-quick: .venv/.tools
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope -m "not slow"
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.installed
+	$(BIN)/python scripts/write_options.py
+
+benchmarks: .venv/.tools
+	$(BIN)/python benchmarks/run.py $(PARTS)
+
+lock: .venv/.tools
+	$(PIP) uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate setup.cfg -o requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate setup.cfg --extra test \
+		-c requirements.lock -o requirements-test.lock
+
+.venv/.installed: requirements.lock setup.cfg
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(PIP) -r requirements.lock
+	$(PIP) --no-deps -e .
+	touch $@
+
+.venv/.tools: .venv/.installed requirements-test.lock
+	$(PIP) -r requirements-test.lock
+	touch $@
