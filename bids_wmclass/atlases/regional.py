@@ -16,6 +16,7 @@ MIN_TOTAL_COVERAGE = 0.9
 TOTAL = "TOTAL"
 WHOLE_CALLOSUM = "Corpus_callosum_whole"
 
+_ASIDE = re.compile(r"[\s_]*\((includ|could|can[\s_]?not|a[\s_]part)[^)]*\)")
 _CALLOSUM = re.compile(r".*corpus[\W_]*callosum.*|[gbs]cc", re.IGNORECASE)
 _FORNIX_BODY = re.compile(r"(fornix|fx)([\W_]*(column|and|body|of|fornix|bilateral))*[\W_]*", re.IGNORECASE)
 
@@ -32,7 +33,7 @@ def composite_regions(atlas: Atlas) -> dict[str, list[int]]:
     composites = {WHOLE_CALLOSUM: callosum} if len(callosum) > 1 else {}
     pairs: dict[str, dict[str, int]] = {}
     for label, (stem, side) in sided.items():
-        pairs.setdefault(stem, {})[side] = label
+        pairs.setdefault(_ASIDE.sub("", stem), {})[side] = label
     composites |= {
         f"{stem}_bilateral": [pair["L"], pair["R"]] for stem, pair in pairs.items() if pair.keys() >= {*"LR"}
     }

@@ -4,6 +4,8 @@ import numpy as np
 
 from bids_wmclass.spatial import Image
 
+CHANNEL_WEIGHTS = (1.0, 0.5)
+
 _MARGIN_MM = 12.0
 _CUT_FACE_SHARE = 0.3
 _FLUID_PERCENTILE = 97

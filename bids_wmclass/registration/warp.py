@@ -49,18 +49,23 @@ class Warp:
     def apply_labels(self, labels: Image) -> Image:
         return self.displacement.with_data(sample(labels, self.points(), nearest=True))
 
-    def closest_affine(self) -> Array:
-        """The least-squares 4 x 4 approximation."""
+    def closest_affine(self, mask: Image | None = None) -> Array:
+        """The least-squares 4 x 4 approximation, over the whole grid or a mask on it."""
         coarse = Image(self.displacement.data[::4, ::4, ::4], self.grid.affine @ np.diag([4, 4, 4, 1]))
-        points = coarse.grid.points().reshape(-1, 3).astype(float)
-        fit = np.linalg.lstsq(np.c_[points, np.ones(len(points))], coarse.data.reshape(-1, 3))[0]
+        used = mask.data[::4, ::4, ::4] > 0 if mask else np.ones(coarse.grid.shape, dtype=bool)
+        points = coarse.grid.points()[used]
+        fit = np.linalg.lstsq(np.c_[points, np.ones(len(points))], coarse.data[used])[0]
         return np.eye(4) + np.vstack([fit.T, np.zeros(4)])
 
     def move(self, points: Array) -> Array:
         """Where any world points (..., 3) go. Past the grid's edge the warp continues as its affine part."""
         affine = self.closest_affine()
-        rest = self.displacement.with_data(self.points() - apply_affine(affine, self.grid.points()))
+        rest = self.displacement.with_data(self.points() - Grid(self.grid.shape, affine @ self.grid.affine).points())
         return apply_affine(affine, points) + sample(rest, points, fill=None)
+
+    def after(self, first: "Warp") -> "Warp":
+        """One warp, on `first`'s grid, whose points go through `first` and then through this one."""
+        return Warp.to_points(first.grid, self.move(first.points()))
 
     def inverse(self, grid: Grid) -> "Warp":
         """The warp that pulls images the other way, onto `grid`."""

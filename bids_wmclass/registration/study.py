@@ -1,0 +1,114 @@
+"""The mathematics of the minimal-deformation study template.
+
+Each round registers the members to their average, then takes their mean deformation out of it. Every
+registration begins at the scan's warp to standard space, and a member only ever meets the average of the
+others. A member's own noise is thus not in its target, and it fits no better than any other scan.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_wmclass.atlases import Template
+from bids_wmclass.registration.channels import CHANNEL_WEIGHTS, field_of_view, tensor_channels
+from bids_wmclass.registration.deformable import Level, Stiffness, deform
+from bids_wmclass.registration.folding import unfold
+from bids_wmclass.registration.warp import Warp
+from bids_wmclass.spatial import Image, apply_affine
+
+_LEVELS = (Level(5.0, 12), Level(3.0, 12))
+_STIFFNESS = Stiffness(stretching=0.1, bending_mm2=1.0)
+_SECOND_LEVELS = (Level(3.0, 8),)
+_SECOND_STIFFNESS = Stiffness(stretching=0.2, bending_mm2=2.0)
+_STANDARD_WEIGHT = 1e-3
+_TYPICAL_MD = 0.8e-3
+
+
+@dataclass(frozen=True)
+class TemplateSettings:
+    rounds: int = 2
+    white_matter_fa: float = 0.2
+    """The second pass aligns what lies above this."""
+
+
+@dataclass(frozen=True, eq=False)
+class StudyTemplate(Template):
+    """A cohort's average, in its own mean shape, on the grid of the standard template."""
+
+    space: str
+    """The standard template's name."""
+    to_standard: Warp
+    """Each voxel's place in standard space. It pulls standard-space labels onto this template."""
+    settings: TemplateSettings
+    key: str
+    """A fingerprint of what it was built from."""
+
+
+@dataclass(frozen=True, eq=False)
+class TensorMaps:
+    fa: Image
+    md: Image
+    mask: Image
+
+
+def contribution(scan: TensorMaps, warp: Warp) -> Image:
+    """What a scan adds to an average, as four channels: FA and MD in its brain, its brain, and its field of view."""
+    brain = (scan.mask.data > 0) & np.isfinite(scan.fa.data) & np.isfinite(scan.md.data)
+    channels = [np.where(brain, scan.fa.data, 0), np.where(brain, scan.md.data, 0), brain, np.ones_like(brain)]
+    return warp.apply(scan.fa.with_data(np.stack(channels, -1, dtype=np.float32)).crop(field_of_view(scan.mask)))
+
+
+def standard_contribution(standard: Template, to_standard: Warp) -> Image:
+    """A trace of the standard template, which fills in the parts that no member's scan shows."""
+    md = standard.md or standard.fa.with_data(np.full_like(standard.fa.data, _TYPICAL_MD))
+    whole = contribution(TensorMaps(standard.fa, md, standard.mask), to_standard)
+    return whole.with_data(whole.data * _STANDARD_WEIGHT)
+
+
+def average(total: Image) -> TensorMaps:
+    """The means in a sum of contributions. The brain is where at least half of the scans that look find it."""
+    fa, md, brain, view = np.moveaxis(total.data, -1, 0)
+    inside = brain > np.maximum(view, _STANDARD_WEIGHT) / 2
+    share = inside / np.maximum(brain, _STANDARD_WEIGHT / 2)
+    return TensorMaps(total.with_data(fa * share), total.with_data(md * share), total.with_data(inside))
+
+
+def to_mean_shape(warps: Iterable[Warp], brain: Image) -> Warp:
+    """What to put before each of `warps` so that, their affine parts aside, they average to no deformation."""
+    total, count = np.zeros((*brain.grid.shape, 3), dtype=np.float32), 0
+    for warp in warps:
+        total += apply_affine(np.linalg.inv(warp.closest_affine(brain)), warp.points())
+        count += 1
+    return unfold(Warp.to_points(brain.grid, total / count)).inverse(brain.grid)
+
+
+def refine(scan: TensorMaps, target: TensorMaps, start: Warp) -> Warp:
+    """Improve a warp that pulls the scan onto the target, by FA and MD."""
+    moving = tensor_channels(scan.fa, scan.md, scan.mask).crop(field_of_view(scan.mask))
+    fixed = tensor_channels(target.fa, target.md, target.mask)
+    return deform(
+        fixed, moving, start, fixed_mask=target.mask, weights=CHANNEL_WEIGHTS, levels=_LEVELS, stiffness=_STIFFNESS
+    )
+
+
+def normalise(scan: TensorMaps, target: TensorMaps, start: Warp, settings: TemplateSettings) -> Image:
+    """FA and MD on the target's grid after both passes, resampled once, with NaN outside the scan's brain."""
+
+    def white_matter(maps: TensorMaps) -> Image:
+        fa = tensor_channels(maps.fa, None, maps.mask)
+        return fa.with_data(fa.data * (fa.data > settings.white_matter_fa))
+
+    warp = deform(
+        white_matter(target),
+        white_matter(scan).crop(field_of_view(scan.mask)),
+        refine(scan, target, start),
+        fixed_mask=target.mask,
+        weights=(1.0,),
+        levels=_SECOND_LEVELS,
+        stiffness=_SECOND_STIFFNESS,
+    )
+    maps = average(contribution(scan, warp))
+    values = np.stack([maps.fa.data, maps.md.data], axis=-1)
+    values[~maps.mask.data] = np.nan
+    return maps.fa.with_data(values)
