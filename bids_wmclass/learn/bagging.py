@@ -1,0 +1,129 @@
+"""The network paper's classifier: a jackknife of SVMs, each with its own scaling, ranking and elimination."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import UsageError
+from bids_wmclass.learn import tuning
+from bids_wmclass.learn.elimination import add_feature, elimination_order
+from bids_wmclass.learn.folds import LEAVE_ONE_OUT_LIMIT, Split, inner_splits
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training, squared_distances
+from bids_wmclass.learn.ranking import pca_scores, pearson_scores
+from bids_wmclass.learn.solver import LINEAR, solve_grid
+
+_MEMBERS_OF_LARGE_COHORTS = 10
+_CONSTANT = 1e-6  # a spread below this, in standardised features, is rounding
+
+
+@dataclass(frozen=True)
+class _Member:
+    split: Split
+    columns: Array  # the last survivor first
+    scales: Array
+    scores: Array
+
+
+@dataclass(frozen=True)
+class Bagging:
+    """Settings of the bagged SVM. The members' held-out rows choose C, the width and the number of features.
+
+    Attributes:
+        ranking: Leave-one-out Pearson correlation, or the first principal component's loadings.
+        tuning: What the inner validation maximises.
+        candidates: How many of the best-ranked features enter the elimination.
+        costs: The values of C.
+        widths: The values of sigma, in units of the square root of the number of features.
+        every_count: Try every number of features, or only the powers of two and all candidates.
+    """
+
+    ranking: Literal["pearson", "pca"] = "pearson"
+    kernel: Literal["rbf", "linear"] = "rbf"
+    tuning: Literal["balanced_accuracy", "auc"] = "balanced_accuracy"
+    candidates: int = 30
+    costs: tuple[float, ...] = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+    widths: tuple[float, ...] = (0.5, 1.0, 2.0, 4.0)
+    every_count: bool = True
+
+    def __post_init__(self) -> None:
+        choices = {"ranking": ("pearson", "pca"), "kernel": ("rbf", "linear"), "tuning": ("balanced_accuracy", "auc")}
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise UsageError(f"{name} is {getattr(self, name)!r}. Choose from {', '.join(allowed)}.")
+        tuning.require_positive(candidates=self.candidates, costs=self.costs, widths=self.widths)
+
+    def fit(self, training: Training) -> Fit:
+        features, signs = training.features, training.signs
+        small = len(np.unique(training.owners)) <= LEAVE_ONE_OUT_LIMIT
+        splits = inner_splits(signs, training.owners, None if small else _MEMBERS_OF_LARGE_COHORTS, training.seed)
+        members = [self._member(training, split) for split in splits]
+        most = len(members[0].columns)
+        counts = np.array([k for k in range(most, 0, -1) if self.every_count or k == most or k.bit_count() == 1])
+        widths = np.sqrt(counts)[:, None] * np.sort(self.widths)[::-1]
+        gammas = np.full((len(counts), 1), LINEAR) if self.kernel == "linear" else tuning.gammas_of(widths)
+        costs = np.sort(self.costs).astype(float)
+
+        decisions = np.empty((*gammas.shape, len(costs), len(signs)))
+        for member in members:
+            decisions[..., member.split[1]] = _held_out(training, member, counts, gammas, costs)
+        k, g, c = tuning.first_best(tuning.scores(decisions, signs, self.tuning))
+        midpoint, spread = tuning.midpoint_and_spread(decisions[k, g, c], signs)
+
+        terms, intercepts, selection = [], [], np.zeros(features.shape[1])
+        for member in members:
+            train, columns, scales = member.split[0], member.columns[: counts[k]], member.scales[: counts[k]]
+            distances = squared_distances(features.take(columns, 1)[train] * scales)
+            duals = np.zeros((1, len(signs)))
+            duals[0, train], intercept = tuning.refit(distances, signs[train], gammas[k, g], costs[c])
+            terms.append(Term(columns, scales, gammas[k, g, None], duals / (spread * len(members))))
+            intercepts.append(intercept)
+            selection[columns] += 1
+        choices = {"features": int(counts[k]), "C": float(costs[c])}
+        if self.kernel == "rbf":
+            choices["sigma"] = float(widths[k, g])
+        machine = Machine(features, tuple(terms), float((np.mean(intercepts) - midpoint) / spread))
+        return Fit(machine, selection / len(members), np.mean([member.scores for member in members], 0), choices)
+
+    def coarse(self) -> Self:
+        return replace(self, every_count=False)
+
+    def preselect(self, training: Training) -> tuple[Array, Self]:
+        everyone = np.arange(len(training.signs))
+        return self._member(training, (everyone, everyone[:0])).columns, self
+
+    def _member(self, training: Training, split: Split) -> _Member:
+        features, signs = training.features[split[0]], training.signs[split[0]]
+        if self.ranking == "pca":
+            scores = pca_scores(features * _unit_scales(features))
+        else:
+            scores = pearson_scores(features, signs)
+        columns = tuning.top(scores, self.candidates)
+        best = features.take(columns, 1)
+        scales = _unit_scales(best)
+        order = elimination_order(best * scales, signs, linear=self.kernel == "linear")
+        return _Member(split, columns[order], scales[order], scores)
+
+
+def _unit_scales(features: Array) -> Array:
+    """What gives each column unit variance. Centring would change no distance."""
+    spread = features.std(0, dtype=np.float64)
+    return 1 / np.where(spread > _CONSTANT, spread, np.inf)
+
+
+def _held_out(training: Training, member: _Member, counts: Array, gammas: Array, costs: Array) -> Array:
+    """Counts by gammas by costs by the member's held-out rows."""
+    train, test = member.split
+    rows = np.concatenate([train, test])
+    columns = np.ascontiguousarray((training.features.take(member.columns, 1)[rows] * member.scales).T)
+    signs, limit, duals = training.signs[train], tuning.step_limit(len(train)), np.empty(len(train))
+    decisions = np.full((*gammas.shape, len(costs), len(test)), np.nan)
+    distances = np.zeros((len(rows), len(train)))
+    position = len(counts) - 1
+    for count, column in enumerate(columns, 1):
+        add_feature(distances, column, 1.0)
+        if count == counts[position]:
+            solve_grid(distances, signs, gammas[position], costs, limit, decisions[position], duals, tuning.MODE[0])
+            position -= 1
+    return decisions

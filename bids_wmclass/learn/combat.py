@@ -1,0 +1,33 @@
+"""ComBat's empirical Bayes estimates of site effects (Johnson et al. 2007; Fortin et al. 2017)."""
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+
+_CONVERGED = 1e-4
+_MOST_ROUNDS = 100
+
+
+def site_effect(shift: Array, squares: Array, count: Array) -> tuple[Array, Array]:
+    """One site's shift and variance for each feature, drawn toward what its other features show.
+
+    Args:
+        shift: The site's mean less the grand mean, in pooled standard deviations.
+        squares: The sum of squares about the site's mean, in pooled variances.
+        count: The rows that were summed; one number, or one for each feature.
+    """
+    observed = np.where(squares > 1e-8, squares / np.maximum(count - 1, 1), 1)
+    ddof = min(1, len(shift) - 1)
+    mean_shift, shift_variance = shift.mean(), shift.var(ddof=ddof)
+    # The inverse gamma prior by its moments, multiplied through so that it also holds when `spread` is 0.
+    mean, spread = observed.mean(), observed.var(ddof=ddof)
+    denominator = (count / 2 + 1) * spread + mean**2
+    gain = spread / 2 / denominator
+    base = gain * squares + mean * (spread + mean**2) / denominator
+    deviation, variance = shift - mean_shift, observed
+    for _ in range(_MOST_ROUNDS):
+        left = deviation * variance / (count * shift_variance + variance)
+        previous, variance = variance, base + gain * count * left**2
+        if np.abs(variance - previous).max() < _CONVERGED * mean:
+            break
+    return shift - left, variance

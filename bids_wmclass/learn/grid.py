@@ -1,0 +1,107 @@
+"""The ReliefF paper's classifier: an RBF SVM tuned on a coarse and then a fine grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.learn import tuning
+from bids_wmclass.learn.folds import Split, inner_splits
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull, squared_distances
+from bids_wmclass.learn.relieff import NEIGHBOURS, relieff_scores
+
+PAPER_COUNTS = (500, 1000, 1500, 2000, 2500)
+_FINE_STEPS = 2.0 ** np.array([-1, -0.5, 0, 0.5, 1])
+
+
+@dataclass(frozen=True)
+class _Tuned:
+    score: float
+    choices: dict[str, float]
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class GridSearch:
+    """Settings of the grid-searched SVM.
+
+    Attributes:
+        relieff: Keep only the best features by ReliefF, which is run anew in each inner fold.
+        counts: The numbers of features to choose from. By default 500 to 2,500, or with fewer than 5,000
+            features, 10% to 50% of them.
+        costs: The coarse values of C.
+        widths: The coarse values of sigma; gamma is 1 / (2 sigma^2).
+        fine: Search again in half steps, up to a factor of two around the best coarse pair.
+    """
+
+    relieff: bool = False
+    counts: tuple[int, ...] | None = None
+    neighbours: int = NEIGHBOURS
+    costs: tuple[float, ...] = tuple(2.0**power for power in range(-9, 16))
+    widths: tuple[float, ...] = tuple(2.0**power for power in range(-5, 16))
+    fine: bool = True
+    inner_folds: int = 5
+
+    def __post_init__(self) -> None:
+        tuning.require_positive(costs=self.costs, widths=self.widths, neighbours=self.neighbours)
+        tuning.require_positive(counts=1 if self.counts is None else self.counts)
+        tuning.require_several_folds(self.inner_folds)
+
+    def fit(self, training: Training) -> Fit:
+        features, signs = training.features, training.signs
+        splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
+        total = features.shape[1]
+        if not self.relieff:
+            best = self._tune(training, splits, [squared_distances(features)] * (len(splits) + 1), np.arange(total))
+            return Fit(best.machine, np.ones(total), pull(best.machine), best.choices)
+
+        counts = self.counts_for(total)
+        subsets = [train for train, _ in splits] + [np.arange(len(signs))]
+        scores = relieff_scores(features, signs, subsets, self.neighbours)
+        orders = [tuning.top(values, counts[-1]) for values in scores]
+        tuned = {
+            count: self._tune(training, splits, distances, orders[-1][:count])
+            for count, distances in zip(counts, tuning.growing_distances(features, orders, counts), strict=True)
+        }
+        chosen = max(counts, key=lambda count: tuned[count].score)
+        selection = np.zeros(total)
+        selection[orders[-1][:chosen]] = 1
+        curve = {count: candidate.machine for count, candidate in tuned.items()}
+        choices = {"features": min(chosen, total), **tuned[chosen].choices}
+        return Fit(tuned[chosen].machine, selection, scores[-1], choices, curve)
+
+    def counts_for(self, total: int) -> tuple[int, ...]:
+        """The numbers of features to try out of `total`, rising."""
+        if self.counts is not None:
+            return tuple(sorted({min(count, total) for count in self.counts}))
+        shrink = min(1.0, total / (2 * PAPER_COUNTS[-1]))
+        return tuple(sorted({max(1, round(count * shrink)) for count in PAPER_COUNTS}))
+
+    def coarse(self) -> Self:
+        return replace(self, fine=False)
+
+    def preselect(self, training: Training) -> tuple[Array, Self] | None:
+        if not self.relieff:
+            return None
+        counts = self.counts_for(training.features.shape[1])
+        [scores] = relieff_scores(training.features, training.signs, [np.arange(len(training.signs))], self.neighbours)
+        return tuning.top(scores, counts[len(counts) // 2]), replace(self, relieff=False)
+
+    def _tune(self, training: Training, splits: list[Split], distances: Sequence[Array], columns: Array) -> _Tuned:
+        """`distances` has a matrix for each split, and last the one for the refit."""
+        signs = training.signs
+        widths, costs = np.sort(self.widths)[::-1].astype(float), np.sort(self.costs).astype(float)
+        for stage in range(1 + self.fine):
+            decisions = tuning.held_out_decisions(distances[:-1], splits, signs, tuning.gammas_of(widths), costs)
+            scores = tuning.scores(decisions, signs)
+            g, c = tuning.first_best(scores)
+            if self.fine and stage == 0:
+                widths, costs = widths[g] / _FINE_STEPS, costs[c] * _FINE_STEPS
+        gamma = tuning.gammas_of(widths[g, None])
+        duals, intercept = tuning.refit(distances[-1], signs, gamma[0], costs[c])
+        midpoint, spread = tuning.midpoint_and_spread(decisions[g, c], signs)
+        term = Term(columns, np.ones(len(columns)), gamma, duals[None] / spread)
+        machine = Machine(training.features, (term,), float((intercept - midpoint) / spread))
+        return _Tuned(scores[g, c], {"C": float(costs[c]), "sigma": float(widths[g])}, machine)

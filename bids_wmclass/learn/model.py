@@ -1,0 +1,200 @@
+"""The final model: fitted on everyone, kept as plain data, applied to new people."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import DataError, UsageError
+from bids_wmclass.learn import engine
+from bids_wmclass.learn.machine import Machine, Method, Term
+from bids_wmclass.learn.preparation import Preparation, prepare
+from bids_wmclass.learn.results import Result
+from bids_wmclass.learn.sample import Sample, as_numbers
+from bids_wmclass.learn.tuning import class_weights
+from bids_wmclass.learn.validation import require_two_classes
+
+FORMAT_VERSION = 1
+_REFERENCE_FOLDS = 10
+_UNUSUAL_DEVIATIONS = 4
+_MAD_TO_SD = 1.4826
+_LEAST_MARGIN = 1.2  # times the median, for cohorts whose members are all equally typical
+_MORE_MISSING = 0.2  # than any training row
+_STEEPEST = 20.0
+_SCALARS = ("feature_count", "slope", "least_probability", "usual_distance", "usual_missing")
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A value for each row.
+
+    Attributes:
+        decisions: Positive names the case.
+        probabilities: Of being a case.
+        novelty: The distance from the training mean; 1 is the limit of what is usual.
+        unusual: Beyond that limit, or with far more missing values than any training row.
+        unseen_site: The model harmonises sites but does not know this one, and took it for the average site.
+    """
+
+    decisions: Array
+    labels: Array
+    probabilities: Array
+    novelty: Array
+    unusual: Array
+    unseen_site: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Made by `fit_model`. Its machine holds the training rows' prepared values of the features that it uses."""
+
+    classes: tuple[str, ...]
+    feature_count: int
+    preparation: Preparation
+    used: Array  # the prepared columns that the machine sees
+    machine: Machine
+    slope: float
+    least_probability: float
+    usual_distance: float
+    usual_missing: float
+
+    def predict(
+        self, features: Array, *, sites: Array | None = None, covariates: Array | None = None, prevalence: float = 0.5
+    ) -> Prediction:
+        """Each row on its own. `prevalence` is the expected share of cases; it moves only the probabilities."""
+        features = as_numbers(features, "features")
+        covariates = None if covariates is None else as_numbers(covariates, "covariates")
+        sites = None if sites is None else np.asarray(sites, dtype=str)
+        self._check(features, sites, covariates)
+        if not 0 < prevalence < 1:
+            raise UsageError(f"The prevalence is {prevalence}. Give a fraction between 0 and 1.")
+        prepared = self.preparation.apply(features, sites, covariates)
+        decisions = self.machine.decide(prepared.take(self.used, 1))
+        even = np.clip(_logistic(self.slope * decisions), self.least_probability, 1 - self.least_probability)
+        distance, missing = _distance_and_missing(self.preparation, features, prepared)
+        known_sites = len(self.preparation.site_shares)
+        return Prediction(
+            decisions=decisions,
+            labels=np.array(self.classes)[(decisions > 0).astype(int)],
+            probabilities=even * prevalence / (even * prevalence + (1 - even) * (1 - prevalence)),
+            novelty=distance / self.usual_distance,
+            unusual=(distance > self.usual_distance) | (missing > self.usual_missing) | (missing == 1),
+            unseen_site=self.preparation.site_index(sites, len(features)) == known_sites,
+        )
+
+    def to_data(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Values for JSON, and arrays for `numpy.savez` that need no pickle."""
+        values = {name: getattr(self, name) for name in _SCALARS}
+        values.update(format_version=FORMAT_VERSION, classes=list(self.classes))
+        values.update(intercept=self.machine.intercept, terms=len(self.machine.terms))
+        arrays = {"used": self.used, "rows": self.machine.rows, **_flatten(self.preparation, "preparation")}
+        for number, term in enumerate(self.machine.terms):
+            arrays.update(_flatten(term, f"term{number}"))
+        return values, arrays
+
+    @classmethod
+    def from_data(cls, values: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
+        if values.get("format_version") != FORMAT_VERSION:
+            raise DataError(
+                f"The model has format {values.get('format_version')} and this version reads format {FORMAT_VERSION}. "
+                "Use the version that made it, or train it again."
+            )
+        try:
+            terms = tuple(_gather(Term, f"term{number}", arrays) for number in range(values["terms"]))
+            model = cls(
+                classes=tuple(values["classes"]),
+                preparation=_gather(Preparation, "preparation", arrays),
+                used=arrays["used"],
+                machine=Machine(arrays["rows"], terms, float(values["intercept"])),
+                **{name: values[name] for name in _SCALARS},
+            )
+            # Parts that do not fit together fail here, not on someone's data.
+            covariates = model.preparation.covariate_means[None]
+            trial = model.predict(
+                np.zeros((1, model.feature_count)), covariates=covariates if covariates.size else None
+            )
+            np.asarray_chkfinite(trial.probabilities)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise DataError(f"The model is incomplete or damaged ({error}). Copy or train it again.") from error
+        return model
+
+    def _check(self, features: Array, sites: Array | None, covariates: Array | None) -> None:
+        if features.shape[1] != self.feature_count:
+            raise DataError(f"The model needs {self.feature_count} features, not {features.shape[1]}. Give the same.")
+        needed, given = len(self.preparation.covariate_means), 0 if covariates is None else covariates.shape[1]
+        if given != needed:
+            raise DataError(f"The model needs {needed} covariates, not {given}. Give those that it was trained with.")
+        if any(values is not None and len(values) != len(features) for values in (sites, covariates)):
+            raise DataError(f"Give sites and covariates for each of the {len(features)} rows.")
+
+
+def fit_model(sample: Sample, method: Method, result: Result, *, seed: int = 0) -> Model:
+    """Fit on everyone. The held-out decisions of `result`, from the same sample and method, calibrate it."""
+    require_two_classes(sample)
+    with engine.affordable_threads(sample):
+        preparation, [fit] = engine.fit_pairs(sample, method, sample.targets, np.arange(len(sample.labels)), seed)
+        usual_distance, usual_missing = _usual_limits(sample)
+    used = np.unique(np.concatenate([term.columns for term in fit.machine.terms]))
+    terms = tuple(replace(term, columns=np.searchsorted(used, term.columns)) for term in fit.machine.terms)
+    return Model(
+        classes=sample.classes,
+        feature_count=sample.features.shape[1],
+        preparation=preparation,
+        used=used,
+        machine=Machine(fit.machine.rows.take(used, 1), terms, fit.machine.intercept),
+        slope=_platt_slope(result.decisions, result.is_case),
+        least_probability=1 / (len(result.is_case) + 2),
+        usual_distance=usual_distance,
+        usual_missing=usual_missing,
+    )
+
+
+def _logistic(values: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(values / 2)
+
+
+def _platt_slope(decisions: Array, is_case: Array) -> float:
+    """Platt's scaling for equally likely classes. His softened targets keep the slope finite when classes separate.
+
+    There is no intercept and no negative slope, so a probability never contradicts the class.
+    """
+    from scipy.optimize import minimize_scalar
+
+    weights = class_weights(np.where(is_case, 1.0, -1.0))
+    doubt = 1 / (min(is_case.sum(), (~is_case).sum()) + 2)
+    targets = np.where(is_case, 1 - doubt, doubt)
+
+    def loss(slope: float) -> float:
+        return float((np.logaddexp(0, slope * decisions) - targets * slope * decisions).mean(0) @ weights)
+
+    return float(minimize_scalar(loss, bounds=(0, _STEEPEST), method="bounded").x)
+
+
+def _distance_and_missing(preparation: Preparation, features: Array, prepared: Array) -> tuple[Array, Array]:
+    """Each row's mean absolute z-score over what was measured, and the share that was not."""
+    measured = np.isfinite(features).take(preparation.kept, 1).sum(1)
+    return np.abs(prepared).sum(1) / np.maximum(measured, 1), 1 - measured / len(preparation.kept)
+
+
+def _usual_limits(sample: Sample) -> tuple[float, float]:
+    """From held-out rows, since rows lie closer to a mean that they are part of than new ones will."""
+    folds = sample.owners % _REFERENCE_FOLDS
+    parts = []
+    for fold in np.unique(folds):
+        preparation, _ = prepare(*engine.rows_of(sample, np.flatnonzero(folds != fold)))
+        held_out = engine.rows_of(sample, np.flatnonzero(folds == fold))
+        parts.append(_distance_and_missing(preparation, held_out[0], preparation.apply(*held_out)))
+    distances, missing = np.concatenate(parts, axis=1)
+    median = np.median(distances)
+    limit = median + _UNUSUAL_DEVIATIONS * _MAD_TO_SD * np.median(np.abs(distances - median))
+    return float(max(limit, _LEAST_MARGIN * median, np.quantile(distances, 0.9))), float(missing.max() + _MORE_MISSING)
+
+
+def _flatten(record: Preparation | Term, prefix: str) -> dict[str, Array]:
+    return {f"{prefix}_{field.name}": getattr(record, field.name) for field in fields(record)}
+
+
+def _gather(kind: Any, prefix: str, arrays: Mapping[str, Array]) -> Any:
+    return kind(**{field.name: np.asarray(arrays[f"{prefix}_{field.name}"]) for field in fields(kind)})

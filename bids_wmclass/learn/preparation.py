@@ -1,0 +1,170 @@
+"""From raw features to standardised ones, learned from training rows and without their labels.
+
+Labels are kept out on purpose. A site or age effect that is estimated beside the label has errors that mirror
+the label's, and subtracting it writes the training labels' pattern into the held-out rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_wmclass.compute import Array, chunks
+from bids_wmclass.errors import DataError
+from bids_wmclass.learn.combat import site_effect
+
+_EXPLAINED = 1e-8  # the share of a feature's variance below which the confounds have left only rounding
+_COLLINEAR = 1e-8
+_MIN_FREEDOM = 3
+_COLUMNS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    """Standardise, subtract the fitted site and covariate effects, and divide by the site's ComBat scale.
+
+    Missing values then become 0, which is the value expected for that site and those covariates.
+
+    Attributes:
+        kept: The features that vary in the training rows.
+        site_shares: Stand in for a site that training never saw, which is thus treated as the average site.
+        effects: Sites, then covariates, by kept features; no rows if there are neither.
+        site_scales: Sites, then an unseen site, by kept features; no rows likewise.
+    """
+
+    kept: Array
+    means: Array
+    scales: Array
+    site_names: Array
+    site_shares: Array
+    covariate_means: Array
+    covariate_scales: Array
+    effects: Array
+    site_scales: Array
+
+    def apply(self, features: Array, sites: Array | None = None, covariates: Array | None = None) -> Array:
+        """Each row is prepared on its own, whatever other rows come with it."""
+        if len(self.kept) < features.shape[1]:
+            features = features.take(self.kept, 1)
+        prepared = ((features - self.means) * self.scales).astype(np.float32, copy=False)
+        if len(self.effects):
+            index = self.site_index(sites, len(features))
+            indicators = np.vstack([np.eye(len(self.site_shares)), self.site_shares])[index]
+            design = np.hstack([indicators, _standard(covariates, self.covariate_means, self.covariate_scales, index)])
+            prepared -= design.astype(np.float32) @ self.effects
+            prepared *= self.site_scales[index]
+        prepared[np.isnan(prepared)] = 0
+        return prepared
+
+    def site_index(self, sites: Array | None, rows: int) -> Array:
+        """Each row's place in `site_names`, or one past the end if unseen."""
+        if not len(self.site_names):
+            return np.zeros(rows, dtype=int)
+        places = {name: place for place, name in enumerate(self.site_names)}
+        return np.array([places.get(site, len(places)) for site in ([None] * rows if sites is None else sites)])
+
+
+def prepare(features: Array, sites: Array | None = None, covariates: Array | None = None) -> tuple[Preparation, Array]:
+    """Learn the preparation from these rows. Returns it, and the rows prepared."""
+    prepared, means, scales, gaps = _standardise(features)
+    names, index = np.unique(np.zeros(len(features)) if sites is None else sites, return_inverse=True)
+    indicators = np.eye(len(names))[index]
+    covariate_means = covariate_scales = np.empty(0)
+    if covariates is not None:
+        _, covariate_means, covariate_scales, _ = _standardise(covariates)
+    effects = site_scales = np.empty((0, len(means)), dtype=np.float32)
+    usable = scales > 0
+    if sites is not None or covariates is not None:
+        design = np.hstack([indicators, _standard(covariates, covariate_means, covariate_scales, index)])
+        effects, squares = _regress(prepared, gaps, design, indicators)
+        usable &= squares.sum(0) > _EXPLAINED * len(features)
+    if not usable.any():
+        raise DataError(
+            "Every feature is constant or empty in a training set, or wholly explained by the sites and covariates. "
+            "Check the features."
+        )
+    kept = np.flatnonzero(usable)
+    columns = slice(None) if usable.all() else kept
+    prepared, effects = np.ascontiguousarray(prepared[:, columns]), effects[:, columns]
+    if len(effects):
+        counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ gaps[:, columns])
+        site_scales = _site_scales(effects[: len(names)], squares[:, columns], counts.astype(np.float32))
+        for row, site in zip(prepared, index, strict=True):
+            row *= site_scales[site]
+    preparation = Preparation(
+        kept=kept,
+        means=means[columns],
+        scales=scales[columns],
+        site_names=np.empty(0, dtype=str) if sites is None else names,
+        site_shares=indicators.mean(0),
+        covariate_means=covariate_means,
+        covariate_scales=covariate_scales,
+        effects=effects,
+        site_scales=site_scales,
+    )
+    return preparation, prepared
+
+
+def _standardise(features: Array) -> tuple[Array, Array, Array, Array | None]:
+    """The z-scores with 0 where missing, the means, the scales (0 for a constant), and the gaps if there are any."""
+    counts, gaps = np.array(len(features)), None
+    totals = features.sum(0, dtype=np.float64)
+    if np.isnan(totals).any():
+        gaps = np.isnan(features)
+        counts = np.maximum(len(features) - gaps.sum(0), 1)
+        totals = features.sum(0, dtype=np.float64, where=~gaps)
+    means = (totals / counts).astype(features.dtype)
+    centred = features - means
+    if gaps is not None:
+        centred[gaps] = 0
+    spreads = np.sqrt(np.einsum("ij,ij->j", centred, centred) / counts)
+    rounding = np.finfo(features.dtype).eps * np.abs(means) * (len(features) if features.dtype == np.float64 else 1)
+    scales = (1 / np.where(spreads > rounding, spreads, np.inf)).astype(features.dtype)
+    centred *= scales
+    return centred.astype(np.float32, copy=False), means, scales, gaps
+
+
+def _standard(covariates: Array | None, means: Array, scales: Array, index: Array) -> Array:
+    """A missing covariate counts as the training mean."""
+    return np.empty((len(index), 0)) if covariates is None else np.nan_to_num((covariates - means) * scales)
+
+
+def _regress(values: Array, gaps: Array | None, design: Array, indicators: Array) -> tuple[Array, Array]:
+    """Turn `values` into least-squares residuals. Returns the effects and each site's sums of squares."""
+    rows, terms = design.shape
+    if rows - np.linalg.matrix_rank(design) < _MIN_FREEDOM:
+        raise DataError(f"{rows} training scans are too few to estimate {terms} site and covariate effects. Use fewer.")
+    solution = np.linalg.pinv(design, rcond=_COLLINEAR**0.5).astype(np.float32)
+    single, by_site = design.astype(np.float32), indicators.T.astype(np.float32)
+    effects = np.empty((terms, values.shape[1]), dtype=np.float32)
+    squares = np.empty((len(by_site), values.shape[1]), dtype=np.float32)
+    for part in chunks(values.shape[1], _COLUMNS_AT_ONCE):
+        block = values[:, part]
+        effects[:, part] = solution @ block
+        if gaps is not None:
+            # Filling the gaps first would leave part of a site's shift in the rows that were measured.
+            partial = np.flatnonzero(gaps[:, part].any(0))
+            effects[:, part][:, partial] = _fit_observed(block[:, partial], ~gaps[:, part][:, partial], design)
+        block -= single @ effects[:, part]
+        if gaps is not None:
+            block[gaps[:, part]] = 0
+        squares[:, part] = by_site @ (block * block)
+    return effects, squares
+
+
+def _fit_observed(values: Array, observed: Array, design: Array) -> Array:
+    """Least squares for each column from its observed rows. An effect that they cannot show is 0."""
+    rows, terms = design.shape
+    products = (design[:, :, None] * design[:, None, :]).reshape(rows, -1)
+    normal = (observed.T @ products).reshape(-1, terms, terms) + _COLLINEAR * rows * np.eye(terms)
+    return np.linalg.solve(normal, (values.T @ design)[..., None])[..., 0].T
+
+
+def _site_scales(site_means: Array, squares: Array, counts: Array) -> Array:
+    """What brings each site's residuals to unit variance; in the last row, those of all sites pooled."""
+    pooled = squares.sum(0) / counts.sum(0)
+    scales = np.tile(pooled**-0.5, (len(counts) + 1, 1))
+    if len(counts) > 1:
+        shifts = (site_means - (counts * site_means).sum(0) / counts.sum(0)) * scales[-1]
+        for site, count in enumerate(counts):
+            scales[site] /= np.sqrt(site_effect(shifts[site], squares[site] / pooled, count)[1])
+    return scales

@@ -1,0 +1,157 @@
+"""The data of one analysis, checked once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import DataError
+
+# An outer and an inner fold each take one away, and a ranking that leaves one out needs two more.
+MIN_PER_CLASS = 5
+# Two are left to give the site's spread when one is tested.
+MIN_PER_SITE = 3
+# The kernel matrices grow with the square of this.
+MAX_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One row per scan. Text columns may be given as lists.
+
+    Attributes:
+        features: Rows by features, NaN where missing. float32 is kept as it is.
+        labels: Each row's class. All of a participant's rows have the same one.
+        classes: `(control, case)`, or three or more names for `cross_validate_multiclass`.
+        participants: Whose scan each row is. By default every row is another person.
+        sites: Given these, sites are harmonised, and folds and permutations respect them.
+        covariates: Rows by numbers whose linear effects are removed. Code categories as 0/1 columns.
+        blocks: Each feature's kind, such as "network" or "voxel FA", for the method `auto`.
+    """
+
+    features: Array
+    labels: Array
+    classes: tuple[str, ...]
+    participants: Array | None = None
+    sites: Array | None = None
+    covariates: Array | None = None
+    blocks: Array | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", as_numbers(self.features, "features"))
+        object.__setattr__(self, "classes", tuple(str(name) for name in self.classes))
+        if self.covariates is not None:
+            object.__setattr__(self, "covariates", as_numbers(self.covariates, "covariates"))
+        for name in ("labels", "participants", "sites", "blocks"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, np.asarray(getattr(self, name), dtype=str))
+        self._check_shapes()
+        self._check_classes()
+        self._check_sites()
+        if not (np.fmax.reduce(self.features) > np.fmin.reduce(self.features)).any():
+            raise DataError(
+                "Every feature is constant or empty, so there is nothing to learn from. Check the features."
+            )
+
+    @cached_property
+    def owners(self) -> Array:
+        """Each row's participant, numbered in order of first appearance."""
+        if self.participants is None:
+            return np.arange(len(self.labels))
+        _, first, inverse = np.unique(self.participants, return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(first))[inverse]
+
+    @cached_property
+    def first_rows(self) -> Array:
+        """Each participant's first row."""
+        return np.unique(self.owners, return_index=True)[1]
+
+    @cached_property
+    def names(self) -> Array:
+        """Each participant's name, or without names their row."""
+        return self.first_rows if self.participants is None else self.participants[self.first_rows]
+
+    @cached_property
+    def block_numbers(self) -> Array:
+        if self.blocks is None:
+            return np.zeros(self.features.shape[1], dtype=int)
+        return np.unique(self.blocks, return_inverse=True)[1]
+
+    @cached_property
+    def targets(self) -> Array:
+        """Each participant's class, as an index into `classes`."""
+        return np.array([self.classes.index(label) for label in self.labels[self.first_rows]])
+
+    @cached_property
+    def strata(self) -> Array:
+        """Each participant's first site, as a number; all 0 without sites."""
+        if self.sites is None:
+            return np.zeros(len(self.first_rows), dtype=int)
+        return np.unique(self.sites[self.first_rows], return_inverse=True)[1]
+
+    def _check_shapes(self) -> None:
+        rows, columns = self.features.shape
+        if rows > MAX_ROWS:
+            raise DataError(f"There are {rows:,} scans and the limit is {MAX_ROWS:,}. Analyse a subset.")
+        for name in ("labels", "participants", "sites", "covariates", "blocks"):
+            values, needed = getattr(self, name), columns if name == "blocks" else rows
+            if values is not None and len(values) != needed:
+                raise DataError(f"There are {len(values)} {name} for {rows} rows of {columns} features. Give {needed}.")
+
+    def _check_classes(self) -> None:
+        if len(set(self.classes)) < max(2, len(self.classes)) or len(set(self.labels)) < 2:
+            found = ", ".join(sorted(set(self.labels) & set(self.classes))) or "none"
+            raise DataError(f"Classifying needs at least two different classes, but found: {found}. Check the labels.")
+        if others := sorted(set(self.labels) - set(self.classes)):
+            raise DataError(f"The labels {', '.join(others)} are not among the classes. Leave those rows out.")
+        changed = self.labels != self.labels[self.first_rows][self.owners]
+        if self.participants is not None and changed.any():
+            names = ", ".join(np.unique(self.participants[changed]))
+            raise DataError(f"The label changes between the scans of {names}. Keep the scans of one label for each.")
+        for name, count in zip(self.classes, np.bincount(self.targets, minlength=len(self.classes)), strict=True):
+            if count < MIN_PER_CLASS:
+                raise DataError(
+                    f"Class {name} has {count} participants, and nested validation needs at least {MIN_PER_CLASS} "
+                    "in each class. Add participants or leave this class out."
+                )
+
+    def _check_sites(self) -> None:
+        if self.sites is None:
+            return
+        sizes = {site: len(set(self.owners[self.sites == site])) for site in np.unique(self.sites)}
+        if small := [f"{site} ({size})" for site, size in sizes.items() if size < MIN_PER_SITE]:
+            raise DataError(
+                f"Harmonising needs at least {MIN_PER_SITE} participants at each site, but these have fewer: "
+                f"{', '.join(small)}. Merge them with sites that have the same scanner, or exclude them."
+            )
+        if len(set(zip(self.strata, self.targets, strict=True))) == len(set(self.strata)):
+            raise DataError(
+                "No site has participants of more than one class, so no method can tell the class from the site. "
+                "Add a site that scanned both."
+            )
+
+
+def as_numbers(values: Array, name: str) -> Array:
+    """A table of floats in row order, with NaN but no infinity."""
+    try:
+        table = np.asarray(values)
+        table = np.ascontiguousarray(table, dtype=np.float32 if table.dtype == np.float32 else np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The {name} must be numbers, with NaN for missing values: {error}.") from error
+    if table.ndim != 2 or not table.size:
+        raise DataError(f"The {name} must be a table with a row per scan, but their shape is {table.shape}.")
+    if np.isinf(table).any():
+        row, column = np.argwhere(np.isinf(table))[0] + 1
+        raise DataError(f"The {name} hold infinity in row {row}, column {column}. Correct it, or mark it as missing.")
+    return table
+
+
+def baseline_sample(sample: Sample, predictors: Array | None = None) -> Sample:
+    """The same people, described only by `predictors` (age, sex, head motion, ...) and their sites."""
+    columns = [] if predictors is None else [np.asarray(predictors, dtype=float)]
+    if sample.sites is not None:
+        columns.append(sample.sites[:, None] == np.unique(sample.sites))
+    if not columns:
+        raise DataError("A baseline needs predictors or sites. Give at least one.")
+    return replace(sample, features=np.column_stack(columns), sites=None, covariates=None, blocks=None)

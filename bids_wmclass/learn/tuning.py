@@ -1,0 +1,114 @@
+"""The inner validation: held-out decisions for a grid, their scores, and the refit of the winner."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import UsageError
+from bids_wmclass.learn.folds import Split
+from bids_wmclass.learn.machine import squared_distances
+from bids_wmclass.learn.metrics import auc
+from bids_wmclass.learn.solver import solve_grid
+
+Criterion = Literal["balanced_accuracy", "auc"]
+MODE = [0]
+SHIFT = [1]
+
+# A fit that needs more steps for each row has a huge C on classes that overlap: slow, and overfitted.
+_STEPS_PER_ROW = 50
+_REFIT_PATIENCE = 100
+
+
+def step_limit(rows: int) -> int:
+    return _STEPS_PER_ROW * rows
+
+
+def gammas_of(widths: Array) -> Array:
+    return 1 / (2 * widths**2)
+
+
+def held_out_decisions(
+    distances: Sequence[Array], splits: Sequence[Split], signs: Array, gammas: Array, costs: Array
+) -> Array:
+    """Gammas by costs by rows, from one matrix of `distances` for each split. NaN where a fit was passed over."""
+    decisions = np.empty((len(gammas), len(costs), len(signs)))
+    for matrix, (train, test) in zip(distances, splits, strict=True):
+        part = np.full((len(gammas), len(costs), len(test)), np.nan)
+        ordered = matrix.take(np.concatenate([train, test]), 0).take(train, 1)
+        solve_grid(ordered, signs[train], gammas, costs, step_limit(len(train)), part, np.empty(len(train)), MODE[0])
+        decisions[..., test] = part
+    return decisions
+
+
+def refit(distances: Array, signs: Array, gamma: float, cost: float) -> tuple[Array, float]:
+    """The duals and the intercept of one SVM on all rows."""
+    duals, limit = np.empty(len(signs)), _REFIT_PATIENCE * step_limit(len(signs))
+    return duals, solve_grid(
+        distances, signs, np.array([gamma]), np.array([cost]), limit, np.empty((1, 1, 0)), duals, MODE[0]
+    )
+
+
+def class_weights(signs: Array) -> Array:
+    """Weights that sum to a half in each class."""
+    cases = signs > 0
+    return 0.5 / np.where(cases, cases.sum(), len(signs) - cases.sum())
+
+
+def midpoint_and_spread(decisions: Array, signs: Array) -> tuple[Array, Array]:
+    """Halfway between the classes' mean held-out decisions, and the root mean square about that.
+
+    Every machine subtracts the one and divides by the other. With many features an SVM's own threshold leans
+    toward the larger class whatever the class weights, which in leave-one-out is always the wrong class; and
+    its scale follows C, so that decisions of different folds could not be pooled.
+    """
+    weights = class_weights(signs)
+    midpoint = decisions @ weights * SHIFT[0]
+    spread = np.sqrt((decisions - midpoint[..., None]) ** 2 @ weights)
+    return midpoint, np.where(spread > 1e-12 * np.abs(midpoint), spread, np.inf)
+
+
+def scores(decisions: Array, signs: Array, criterion: Criterion = "balanced_accuracy") -> Array:
+    """Of each cell's held-out decisions; -1 for a cell that was passed over."""
+    weights = class_weights(signs)
+    midpoint = decisions @ weights * SHIFT[0]
+    if criterion == "auc":
+        values = auc(decisions, signs > 0)
+    else:
+        values = ((decisions > midpoint[..., None]) == (signs > 0)) @ weights
+    return np.where(np.isnan(midpoint), -1.0, values.round(10))
+
+
+def first_best(values: Array) -> tuple[int, ...]:
+    """The first cell with the top score. Grids list wide kernels and low costs first, so ties go to the smoother."""
+    return tuple(int(index) for index in np.unravel_index(values.argmax(), values.shape))
+
+
+def top(values: Array, count: int) -> Array:
+    """The indices of the `count` largest values, largest first."""
+    best = np.argpartition(-values, count - 1)[:count] if count < len(values) else np.arange(len(values))
+    return best[np.argsort(-values[best], kind="stable")]
+
+
+def growing_distances(features: Array, orders: Sequence[Array], counts: Iterable[int]) -> Iterator[list[Array]]:
+    """For each rising count, the squared distances over that many of the first columns of each order."""
+    totals = [np.zeros((len(features), len(features))) for _ in orders]
+    done = 0
+    for count in counts:
+        for total, order in zip(totals, orders, strict=True):
+            total += squared_distances(features.take(order[done:count], 1))
+        done = count
+        yield totals
+
+
+def require_positive(**settings: float | Sequence[float]) -> None:
+    for name, value in settings.items():
+        values = np.asarray(value, dtype=float)
+        if not (values.size and np.all(np.isfinite(values) & (values > 0))):
+            raise UsageError(f"{name} is {value}. Give numbers above 0.")
+
+
+def require_several_folds(count: int) -> None:
+    if count < 2:
+        raise UsageError(f"inner_folds is {count}. Give 2 or more.")

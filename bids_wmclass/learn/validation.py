@@ -1,0 +1,169 @@
+"""Nested cross-validation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bids_wmclass.compute import Array, chunks, thread_count, thread_map
+from bids_wmclass.errors import DataError
+from bids_wmclass.learn import engine
+from bids_wmclass.learn.folds import Split, Validation, describe, outer_folds, outer_split
+from bids_wmclass.learn.grid import GridSearch
+from bids_wmclass.learn.machine import Method
+from bids_wmclass.learn.metrics import Metrics, interval, measure
+from bids_wmclass.learn.results import MulticlassResult, Result
+from bids_wmclass.learn.sample import Sample
+from bids_wmclass.progress import Progress, silent
+
+DEFAULT_VALIDATION = Validation()
+_FOLDS_IN_MEMORY = 50  # for each thread
+
+
+@dataclass(frozen=True)
+class OuterFold:
+    repeat: int
+    tested: Array  # a mask of participants
+    split: Split
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    decisions: Array
+    curve: list[Array]
+    kept: Array
+    selection: Array
+    weights: Array
+    choices: dict[str, float]
+
+
+def plan(
+    sample: Sample, targets: Array, validation: Validation, rng: np.random.Generator
+) -> tuple[Array, list[OuterFold]]:
+    """The fold numbers, and each fold's rows."""
+    folds = outer_folds(sample, targets, validation, rng)
+    return folds, [
+        OuterFold(repeat, tested, outer_split(sample, targets, tested, validation), int(rng.integers(2**31)))
+        for repeat, numbers in enumerate(folds)
+        for tested in np.unique(numbers)[:, None] == numbers
+    ]
+
+
+def cross_validate(
+    sample: Sample, method: Method, validation: Validation = DEFAULT_VALIDATION, *, progress: Progress = silent
+) -> Result:
+    """Test every participant with models that were prepared, selected, tuned and fitted without them."""
+    require_two_classes(sample)
+    validation = engine.resolve(validation, sample, method)
+    folds, jobs = plan(sample, sample.targets, validation, np.random.default_rng(validation.seed))
+    total = sample.features.shape[1]
+    counts: tuple[int, ...] = ()
+    if isinstance(method, GridSearch) and method.relieff:
+        # Fixed here so that every fold has the same curve, whichever features it finds constant.
+        counts = method.counts_for(total)
+        method = replace(method, counts=counts)
+
+    decisions, curve = np.empty(folds.shape), np.empty((len(counts), *folds.shape))
+    selection, weights, choices = np.zeros(total), np.zeros(total), []
+    with engine.affordable_threads(sample), progress("Cross-validating", len(jobs)) as advance:
+
+        def run(job: OuterFold) -> _Outcome:
+            outcome = _run_fold(sample, method, job, counts)
+            advance(1)
+            return outcome
+
+        for batch in chunks(len(jobs), _FOLDS_IN_MEMORY * thread_count()):
+            for job, outcome in zip(jobs[batch], thread_map(run, jobs[batch]), strict=True):
+                decisions[job.repeat, job.tested] = outcome.decisions
+                for point, values in zip(curve, outcome.curve, strict=True):
+                    point[job.repeat, job.tested] = values
+                selection[outcome.kept] += outcome.selection
+                weights[outcome.kept] += outcome.weights
+                choices.append(outcome.choices)
+    is_case = sample.targets == 1
+    return Result(
+        participants=sample.names,
+        is_case=is_case,
+        sites=None if sample.sites is None else sample.sites[sample.first_rows],
+        folds=folds,
+        decisions=decisions,
+        metrics=measure(decisions, is_case),
+        selection_frequency=selection / len(jobs),
+        weights=weights / len(jobs),
+        curve={count: measure(point, is_case) for count, point in zip(counts, curve, strict=True)},
+        choices=choices,
+        scheme=describe(folds, validation),
+    )
+
+
+def _run_fold(sample: Sample, method: Method, job: OuterFold, counts: tuple[int, ...]) -> _Outcome:
+    train, test = job.split
+    preparation, [fit] = engine.fit_pairs(sample, method, sample.targets, train, job.seed)
+    features = preparation.apply(*engine.rows_of(sample, test))
+    machines = [fit.machine, *(fit.curve[min(count, len(preparation.kept))] for count in counts)]
+    decisions, *curve = (engine.by_participant(machine.decide(features), sample.owners[test]) for machine in machines)
+    return _Outcome(decisions, curve, preparation.kept, fit.selection, fit.weights, fit.choices)
+
+
+def cross_validate_multiclass(
+    sample: Sample, method: Method, validation: Validation = DEFAULT_VALIDATION, *, progress: Progress = silent
+) -> MulticlassResult:
+    """Fit every pair of classes in each fold, and name the class whose worst contest is best."""
+    validation = engine.resolve(validation, sample, method)
+    targets, count = sample.targets, len(sample.classes)
+    folds, jobs = plan(sample, targets, validation, np.random.default_rng(validation.seed))
+    with engine.affordable_threads(sample):
+        predictions = margins(sample, method, targets, jobs, progress).argmax(-1)
+    confusion = np.bincount((targets * count + predictions).ravel(), minlength=count**2).reshape(count, -1) / len(folds)
+    sizes = np.bincount(targets)
+    balanced = float(np.mean(confusion.diagonal() / sizes))
+    low, high = interval(balanced, sizes)
+    return MulticlassResult(
+        classes=sample.classes,
+        participants=sample.names,
+        targets=targets,
+        folds=folds,
+        predictions=predictions,
+        confusion=confusion,
+        accuracy=float(np.mean(predictions == targets)),
+        balanced_accuracy=balanced,
+        ci_low=low,
+        ci_high=high,
+        majority_rate=float(sizes.max() / sizes.sum()),
+        scheme=describe(folds, validation),
+    )
+
+
+def margins(sample: Sample, method: Method, targets: Array, jobs: list[OuterFold], progress: Progress) -> Array:
+    """Repeats by participants by classes."""
+    values = np.empty((jobs[-1].repeat + 1, len(targets), len(sample.classes)))
+    with progress("Cross-validating", len(jobs)) as advance:
+
+        def run(job: OuterFold) -> None:
+            values[job.repeat, job.tested] = engine.held_out_margins(sample, method, targets, job.split, job.seed)
+            advance(1)
+
+        thread_map(run, jobs)
+    return values
+
+
+def biased_metrics(
+    sample: Sample, method: Method, validation: Validation = DEFAULT_VALIDATION, *, progress: Progress = silent
+) -> Metrics | None:
+    """What selecting features on everyone before cross-validation would claim. It is not an honest estimate.
+
+    None for a method without a selection step of its own.
+    """
+    require_two_classes(sample)
+    with engine.affordable_threads(sample):
+        preparation, training = engine.training_set(sample, sample.targets, np.arange(len(sample.labels)), 0)
+        selected = method.preselect(training)
+    if selected is None:
+        return None
+    leaky = replace(sample, features=sample.features[:, preparation.kept[selected[0]]], blocks=None)
+    return cross_validate(leaky, selected[1], validation, progress=progress).metrics
+
+
+def require_two_classes(sample: Sample) -> None:
+    if len(sample.classes) > 2:
+        raise DataError(f"There are {len(sample.classes)} classes. Choose two, or use cross_validate_multiclass.")
