@@ -17,7 +17,7 @@ from bids_wmclass.bids.names import STANDARD_SPACE, filename_entities
 from bids_wmclass.bids.tables import column_numbers, find_column, listed, read_table
 from bids_wmclass.errors import DataError, NoInputError, UsageError
 from bids_wmclass.registration import carry_atlas
-from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample, smooth
+from bids_wmclass.spatial import Grid, Image, resample, sample, smooth
 
 logger = logging.getLogger(__name__)
 
@@ -172,18 +172,17 @@ def _read_regions(path: Path, image_path: Path, labels: Image) -> dict[int, str]
 
 
 def _check_position(atlas: Atlas, template: Template, path: Path) -> None:
-    filled = atlas.labels.data > 0
-    points = apply_affine(atlas.labels.affine, np.argwhere(filled).astype(np.float32))
+    points = atlas.labels.filled_points()
     inside = float((sample(smooth(template.mask, _TEMPLATE_SPACING_MM), points) > 0.05).mean())
     if inside < _LEAST_INSIDE:
         raise DataError(
             f"Only {inside:.0%} of the labelled voxels of {path} lie in the brain of the template {template.name}. "
             "Check the image's header, or give the template that the atlas was drawn on with --template."
         )
-    found = atlas.labels.data[filled]
+    found = atlas.labels.data[atlas.labels.data > 0]
     counts, x_sums = np.bincount(found), np.bincount(found, points[:, 0])
     sides = [[label for label, name in atlas.regions.items() if split_side(name)[1] == side] for side in "LR"]
-    midline = apply_affine(template.mask.affine, np.argwhere(template.mask.data).mean(axis=0))[0]
+    midline = template.mask.filled_points()[:, 0].mean()
     offsets = x_sums / counts.clip(1) - midline
     wrong = int((offsets[sides[0]] > 0).sum() + (offsets[sides[1]] < 0).sum())
     if wrong > sum(map(len, sides)) / 2:

@@ -10,19 +10,21 @@ optimiser its preconditioner.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.registration.folding import squeeze_penalty, unfold
 from bids_wmclass.registration.metrics import local_correlation
-from bids_wmclass.registration.optimise import minimise
+from bids_wmclass.registration.optimise import Cost, minimise
 from bids_wmclass.registration.sampling import Probe
 from bids_wmclass.registration.separable import along_axes
 from bids_wmclass.registration.warp import Warp
-from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample, smooth
+from bids_wmclass.spatial import Grid, Image, resample, smooth
 
 _MARGIN_MM = 6.0
+_LEAST_NEARNESS = 0.05
 _SQUEEZE_FLOOR = 0.4
 _SQUEEZE_WEIGHT = 20.0
 _FIRST_STEP_MM = 0.1
@@ -53,8 +55,8 @@ class _Box:
 
     @classmethod
     def around(cls, mask: Image) -> "_Box":
-        centres = apply_affine(mask.affine, np.argwhere(mask.data).astype(float))
-        return cls(centres.min(axis=0) - _MARGIN_MM, np.ptp(centres, axis=0) + 2 * _MARGIN_MM)
+        low, high = mask.world_bounds()
+        return cls(low - _MARGIN_MM, high - low + 2 * _MARGIN_MM)
 
     def lattice(self, spacing: float) -> Grid:
         affine = np.diag([spacing, spacing, spacing, 1.0])
@@ -82,6 +84,76 @@ def _blurred(image: Image, spacing: float) -> Image:
     return smooth(image, _BLUR_PER_SPACING * np.sqrt(excess)) if excess > 0.01 else image
 
 
+def covering_grid(mask: Image, spacing_mm: float) -> Grid:
+    """A grid over all that a deformation of this mask depends on."""
+    return _Box.around(mask).lattice(spacing_mm)
+
+
+def _planes(image: Image) -> Array:
+    return np.ascontiguousarray(np.moveaxis(image.data, -1, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    fixed: Image
+    moving: Image
+    start: Warp
+    box: _Box
+    nearness: Image
+    """The fixed mask, blurred."""
+    weights: Sequence[float]
+    stiffness: Stiffness
+
+    def solve(self, waves: Array, level: Level) -> Array:
+        """Better amplitudes (3, x, y, z) than `waves`, down to a wavelength of four of the level's voxels."""
+        lattice = self.box.lattice(level.spacing_mm)
+        counts = [length // 2 for length in lattice.shape]
+        waves = np.pad(waves, [(0, 0), *((0, new - old) for new, old in zip(counts, waves.shape[1:], strict=True))])
+        cosines = self.box.cosines(lattice, counts)
+        transposed = [matrix.T for matrix in cosines]
+        base = _planes(Image(self.start.move(lattice.points()), lattice.affine))
+        usual_volume = float(np.linalg.det(self.start.closest_affine() @ lattice.affine))
+        mismatch = self._mismatch(lattice, base + _each_component(cosines, waves))
+        squared = sum(frequency**2 for frequency in np.ix_(*self.box.frequencies(counts)))
+        roughness = np.float32(self.stiffness.stretching * squared + self.stiffness.bending_mm2 * squared**2)
+        scale = (1 + roughness * (level.spacing_mm**2 / _DATA_CURVATURE)) ** -0.5
+
+        def cost(parameters: Array) -> tuple[float, Array]:
+            amplitudes = parameters.reshape(waves.shape) * scale
+            points = _each_component(cosines, amplitudes)
+            points += base
+            value, force = mismatch(points)
+            value += squeeze_penalty(points, usual_volume, _SQUEEZE_FLOOR, _SQUEEZE_WEIGHT, force)
+            tension = roughness * amplitudes
+            gradient = (_each_component(transposed, force) + 2 * tension) * scale
+            return value + float(np.vdot(tension, amplitudes)), gradient.ravel()
+
+        best, _ = minimise(cost, (waves / scale).ravel(), first_step=_FIRST_STEP_MM, steps=level.steps)
+        return best.reshape(waves.shape) * scale
+
+    def _mismatch(self, lattice: Grid, first_points: Array) -> Cost:
+        """The images' term as a function of the points (3, x, y, z). What counts is decided once, at the first."""
+        spacing = float(lattice.spacing[0])
+        active = self.moving.grid.contains(np.moveaxis(first_points, 0, -1))
+        active &= resample(self.nearness, lattice).data > _LEAST_NEARNESS
+        probe, weight = Probe(_blurred(self.moving, spacing), active), active.astype(np.float32)
+        targets = _planes(resample(_blurred(self.fixed, spacing), lattice, fill=None))
+        metrics = thread_map(lambda target: local_correlation(target, weight, _WINDOW, _NOISE), targets)
+
+        def mismatch(points: Array) -> tuple[float, Array]:
+            values, slopes = probe(points)
+
+            def pull(channel: int) -> float:
+                value, by_value = metrics[channel](values[channel].reshape(lattice.shape))
+                by_value *= self.weights[channel]
+                slopes[channel] *= by_value.ravel()
+                return self.weights[channel] * value
+
+            return sum(thread_map(pull, range(len(metrics)))), slopes.sum(axis=0).reshape(points.shape)
+
+        return mismatch
+
+
 def deform(
     fixed: Image,
     moving: Image,
@@ -92,58 +164,15 @@ def deform(
     levels: Sequence[Level],
     stiffness: Stiffness,
 ) -> Warp:
-    """`start`, improved so that it pulls `moving` onto `fixed`, without folds.
+    """`start`, improved so that it pulls `moving` onto `fixed`, without folds. It keeps its grid.
 
     Both images are (x, y, z, channels) with values of about 0 to 1, and each channel has a weight. Only points
-    near `fixed_mask` and inside `moving`'s field of view count.
+    near `fixed_mask` and inside `moving`'s field of view count. Levels go from coarse to fine.
     """
     box = _Box.around(fixed_mask)
-    region = smooth(fixed_mask, _MARGIN_MM / 2)
-    volume_ratio = float(np.linalg.det(start.closest_affine()))
-    waves = np.zeros((3, 1, 1, 1), dtype=np.float32)
-    for level in levels:
-        lattice = box.lattice(level.spacing_mm)
-        counts = [length // 2 for length in lattice.shape]
-        waves = np.pad(waves, [(0, 0), *((0, new - old) for new, old in zip(counts, waves.shape[1:], strict=True))])
-        cosines = box.cosines(lattice, counts)
-        transposed = [matrix.T for matrix in cosines]
-        base = np.ascontiguousarray(
-            np.moveaxis(lattice.points() + resample(start.displacement, lattice, fill=None).data, -1, 0)
-        )
-        seen = moving.grid.contains(np.moveaxis(base + _each_component(cosines, waves), 0, -1))
-        active = seen & (resample(region, lattice).data > 0.05)
-        probe = Probe(_blurred(moving, level.spacing_mm), active)
-        targets = resample(_blurred(fixed, level.spacing_mm), lattice, fill=None).data
-        metrics = [
-            local_correlation(np.ascontiguousarray(target), active.astype(np.float32), _WINDOW, _NOISE)
-            for target in np.moveaxis(targets, -1, 0)
-        ]
-        squared = sum(frequency**2 for frequency in np.ix_(*box.frequencies(counts)))
-        roughness = (stiffness.stretching * squared + stiffness.bending_mm2 * squared**2).astype(np.float32)
-        scale = (1 + roughness * (level.spacing_mm**2 / _DATA_CURVATURE)) ** -0.5
-
-        def cost(parameters: Array) -> tuple[float, Array]:
-            amplitudes = parameters.reshape(waves.shape) * scale
-            points = _each_component(cosines, amplitudes)
-            points += base
-            values, slopes = probe(points)
-
-            def pull(channel: int) -> tuple[float, Array]:
-                value, by_value = metrics[channel](values[channel].reshape(lattice.shape))
-                by_value *= weights[channel]
-                slopes[channel] *= by_value.ravel()
-                return weights[channel] * value
-
-            value = sum(thread_map(pull, range(len(metrics))))
-            force = slopes.sum(axis=0).reshape(points.shape)
-            value += squeeze_penalty(points, volume_ratio * level.spacing_mm**3, _SQUEEZE_FLOOR, _SQUEEZE_WEIGHT, force)
-            tension = roughness * amplitudes
-            gradient = (_each_component(transposed, force) + 2 * tension) * scale
-            return value + float(np.vdot(tension, amplitudes)), gradient.ravel()
-
-        best, _ = minimise(cost, (waves / scale).ravel(), first_step=_FIRST_STEP_MM, steps=level.steps)
-        waves = best.reshape(waves.shape) * scale
-    lattice = box.lattice(float(start.grid.spacing.min()))
+    problem = _Problem(fixed, moving, start, box, smooth(fixed_mask, _MARGIN_MM / 2), weights, stiffness)
+    waves = reduce(problem.solve, levels, np.zeros((3, 1, 1, 1), dtype=np.float32))
+    lattice = box.lattice(round(float(start.grid.spacing.min()), 3))
     change = np.moveaxis(_each_component(box.cosines(lattice, waves.shape[1:]), waves), 0, -1)
     points = start.points() + resample(Image(change, lattice.affine), start.grid, fill=None).data
     return unfold(Warp.to_points(start.grid, points))

@@ -1,5 +1,7 @@
 """Keeping a deformation one-to-one: a penalty while it is fitted, and a guarantee afterwards."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.ndimage import maximum_filter
 
@@ -12,29 +14,36 @@ _REPAIR_ROUNDS = 100
 
 
 @kernel
-def _volumes(points: Array, out: Array) -> None:
-    """The determinant of forward differences of (3, x, y, z), wherever there is a next voxel."""
+def _lower_to_volumes(points: Array, starts: Array, scale: float, least: Array) -> None:
+    """`starts` holds where, in the flat (3, n) points, the first cell has a corner and its three neighbours."""
     p, q, r = points[0], points[1], points[2]
-    for x in range(out.shape[0]):
-        for y in range(out.shape[1]):
-            for z in range(out.shape[2]):
-                out[x, y, z] = determinant(
-                    p[x + 1, y, z] - p[x, y, z], p[x, y + 1, z] - p[x, y, z], p[x, y, z + 1] - p[x, y, z],
-                    q[x + 1, y, z] - q[x, y, z], q[x, y + 1, z] - q[x, y, z], q[x, y, z + 1] - q[x, y, z],
-                    r[x + 1, y, z] - r[x, y, z], r[x, y + 1, z] - r[x, y, z], r[x, y, z + 1] - r[x, y, z],
-                )  # fmt: skip
+    for cell in range(len(least)):
+        first = np.uint64(cell)
+        o, x, y, z = first + starts[0], first + starts[1], first + starts[2], first + starts[3]
+        volume = determinant(
+            p[x] - p[o], p[y] - p[o], p[z] - p[o],
+            q[x] - q[o], q[y] - q[o], q[z] - q[o],
+            r[x] - r[o], r[y] - r[o], r[z] - r[o],
+        )  # fmt: skip
+        least[cell] = min(least[cell], volume * scale)
 
 
-def _cell_volumes(points: Array) -> Array:
-    volumes = np.empty([length - 1 for length in points.shape[1:]], dtype=np.float32)
-    _volumes(np.ascontiguousarray(points, dtype=np.float32), volumes)
-    return volumes
+def _jacobians(points: Array, usual_volume: float, corners: Iterable[tuple[int, ...]]) -> Array:
+    """For each cell of eight points (3, x, y, z), the least volume that the edges at these corners span."""
+    shape = points.shape[1:]
+    flat = np.ascontiguousarray(points, dtype=np.float32).reshape(3, -1)
+    least = np.full(shape, np.inf, dtype=np.float32)
+    cells = least.reshape(-1)[: least.size - int(np.ravel_multi_index((1, 1, 1), shape))]
+    for corner in corners:
+        ends = np.vstack([corner, np.eye(3, dtype=int) ^ corner])
+        starts = np.ravel_multi_index(tuple(ends.T), shape).astype(np.uint64)
+        _lower_to_volumes(flat, starts, np.float32((-1) ** sum(corner) / usual_volume), cells)
+    return least[:-1, :-1, :-1]
 
 
 def squeeze_penalty(points: Array, usual_volume: float, floor: float, weight: float, force: Array) -> float:
     """weight · mean(max(floor - J, 0)²), for J a cell's volume over the usual. Adds its gradient to `force`."""
-    volumes = _cell_volumes(points)
-    volumes /= usual_volume
+    volumes = _jacobians(points, usual_volume, [(0, 0, 0)])
     corner = np.unravel_index(np.flatnonzero(volumes < floor), volumes.shape)
     lack = floor - volumes[corner]
     neighbours = [tuple(index + (axis == step) for axis, index in enumerate(corner)) for step in range(3)]
@@ -49,14 +58,8 @@ def squeeze_penalty(points: Array, usual_volume: float, floor: float, weight: fl
 
 def smallest_jacobian(warp: Warp) -> Array:
     """For each cell of eight voxels, the least Jacobian determinant at a corner, over that of the affine part."""
-    points = np.moveaxis(warp.points(), -1, 0)
     usual = float(np.linalg.det(warp.closest_affine() @ warp.grid.affine))
-    least = np.float32(np.inf)
-    for corner in np.ndindex(2, 2, 2):
-        axes = np.flatnonzero(corner)
-        volumes = np.flip(_cell_volumes(np.flip(points, axes + 1)), axes)
-        least = np.minimum(least, volumes / (usual * (-1) ** len(axes)))
-    return np.asarray(least)
+    return _jacobians(np.moveaxis(warp.points(), -1, 0), usual, np.ndindex(2, 2, 2))
 
 
 def unfold(warp: Warp) -> Warp:

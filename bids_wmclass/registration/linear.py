@@ -29,11 +29,11 @@ _STRIDES = 1.2207440846057596 ** -np.arange(1.0, 4.0)
 
 def scatter_points(region: Image, count: int) -> Array:
     """About `count` world points (n, 3), spread evenly over a mask whatever its storage order."""
-    centres = apply_affine(region.affine, np.argwhere(region.data).astype(np.float32))
-    if not len(centres):
+    if not region.data.any():
         raise DataError("There is nothing to align, because the mask is empty. Check the image.")
-    low, high = centres.min(axis=0) - region.spacing.max(), centres.max(axis=0) + region.spacing.max()
-    filled = len(centres) * abs(np.linalg.det(region.affine)) / np.prod(high - low)
+    low, high = region.world_bounds()
+    low, high = low - region.spacing.max(), high + region.spacing.max()
+    filled = np.count_nonzero(region.data) * abs(np.linalg.det(region.affine)) / np.prod(high - low)
     points = low + (high - low) * (np.arange(int(count / filled))[:, None] * _STRIDES % 1)
     return points[sample(region, points, nearest=True) > 0]
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.registration.linear import LinearProblem, scatter_points
 from bids_wmclass.registration.metrics import correlation
-from bids_wmclass.spatial import Image, apply_affine, sample, smooth
+from bids_wmclass.spatial import Image, sample, smooth
 
 _ANGLES_DEGREES = (-50, -25, 0, 25, 50)
 _SHIFTS_MM = (-36, -18, 0, 18, 36)
@@ -18,20 +18,18 @@ _FINALISTS = 8
 _SURROUND_MM = 5.0
 
 
-def _centres(mask: Image) -> Array:
-    return apply_affine(mask.affine, np.argwhere(mask.data).astype(float))
-
-
 def _poses(mask: Image, template_mask: Image) -> Array:
     """Turns about the brain's centre, and shifts along its thinnest direction, where a slab's centre is unknown."""
-    centres = _centres(mask)
+    centres = mask.filled_points().astype(float)
     thinnest = np.linalg.eigh(np.cov(centres.T))[1][:, 0]
     pivots = centres.mean(axis=0) + np.outer(_SHIFTS_MM, thinnest)
     turns = Rotation.from_euler("xyz", list(itertools.product(_ANGLES_DEGREES, repeat=3)), degrees=True).as_matrix()
     linear = np.concatenate([size * turns for size in _SIZES])
     poses = np.tile(np.eye(4), (len(pivots), len(linear), 1, 1))
     poses[..., :3, :3] = linear
-    poses[..., :3, 3] = _centres(template_mask).mean(axis=0) - np.einsum("rij,pj->pri", linear, pivots)
+    poses[..., :3, 3] = template_mask.filled_points().mean(axis=0, dtype=float) - np.einsum(
+        "rij,pj->pri", linear, pivots
+    )
     return poses.reshape(-1, 4, 4)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bids_wmclass.atlases import Template
 from bids_wmclass.registration.channels import CHANNEL_WEIGHTS, field_of_view, tensor_channels
-from bids_wmclass.registration.deformable import Level, Stiffness, deform
+from bids_wmclass.registration.deformable import Level, Stiffness, covering_grid, deform
 from bids_wmclass.registration.folding import unfold
 from bids_wmclass.registration.warp import Warp
 from bids_wmclass.spatial import Image, apply_affine
@@ -21,6 +21,7 @@ _LEVELS = (Level(5.0, 12), Level(3.0, 12))
 _STIFFNESS = Stiffness(stretching=0.1, bending_mm2=1.0)
 _SECOND_LEVELS = (Level(3.0, 8),)
 _SECOND_STIFFNESS = Stiffness(stretching=0.2, bending_mm2=2.0)
+_WARP_SPACING_MM = 3.0
 _STANDARD_WEIGHT = 1e-3
 _TYPICAL_MD = 0.8e-3
 
@@ -76,11 +77,18 @@ def average(total: Image) -> TensorMaps:
 
 def to_mean_shape(warps: Iterable[Warp], brain: Image) -> Warp:
     """What to put before each of `warps` so that, their affine parts aside, they average to no deformation."""
-    total, count = np.zeros((*brain.grid.shape, 3), dtype=np.float32), 0
+    grid = covering_grid(brain, _WARP_SPACING_MM)
+    points = grid.points()
+    total, count = np.zeros_like(points), 0
     for warp in warps:
-        total += apply_affine(np.linalg.inv(warp.closest_affine(brain)), warp.points())
+        total += apply_affine(np.linalg.inv(warp.closest_affine(brain)), warp.move(points))
         count += 1
-    return unfold(Warp.to_points(brain.grid, total / count)).inverse(brain.grid)
+    return unfold(Warp.to_points(grid, total / count)).inverse(brain.grid)
+
+
+def starting_warp(from_standard: Warp, to_standard: Warp, brain: Image) -> Warp:
+    """From a template to a scan by way of standard space, on a grid no finer than the registration needs."""
+    return from_standard.after(to_standard.on(covering_grid(brain, _WARP_SPACING_MM)))
 
 
 def refine(scan: TensorMaps, target: TensorMaps, start: Warp) -> Warp:
@@ -108,7 +116,7 @@ def normalise(scan: TensorMaps, target: TensorMaps, start: Warp, settings: Templ
         levels=_SECOND_LEVELS,
         stiffness=_SECOND_STIFFNESS,
     )
-    maps = average(contribution(scan, warp))
+    maps = average(contribution(scan, warp.on(target.fa.grid)))
     values = np.stack([maps.fa.data, maps.md.data], axis=-1)
     values[~maps.mask.data] = np.nan
     return maps.fa.with_data(values)

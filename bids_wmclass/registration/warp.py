@@ -1,6 +1,7 @@
 """Dense transforms, their inverses, and their files."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import nibabel as nib
 import numpy as np
@@ -12,6 +13,7 @@ from bids_wmclass.spatial.interpolate import trilinear_slope
 
 _RAS_TO_LPS = np.array([-1, -1, 1], dtype=np.float32)
 _STEPS_PER_MM = 256
+_FIT_STRIDE = 5
 _POINTS_PER_TASK = 1 << 15
 _INVERSE_TOLERANCE_VOXELS = 0.005
 _INVERSE_STEPS = 60
@@ -27,8 +29,12 @@ class Warp:
     @classmethod
     def to_points(cls, grid: Grid, points: Array) -> "Warp":
         # Rounding far below any error halves the size of the file.
-        displacement = np.rint((points - grid.points()) * _STEPS_PER_MM) / _STEPS_PER_MM
-        return cls(Image(np.ascontiguousarray(displacement, dtype=np.float32), grid.affine))
+        displacement = grid.points()
+        displacement -= points
+        displacement *= -_STEPS_PER_MM
+        np.rint(displacement, out=displacement)
+        displacement /= _STEPS_PER_MM
+        return cls(Image(displacement, grid.affine))
 
     @classmethod
     def from_affine(cls, grid: Grid, matrix: Array) -> "Warp":
@@ -40,7 +46,9 @@ class Warp:
 
     def points(self) -> Array:
         """Where each voxel takes its value from."""
-        return self.grid.points() + self.displacement.data
+        points = self.grid.points()
+        points += self.displacement.data
+        return points
 
     def apply(self, image: Image, fill: float | None = 0.0) -> Image:
         """Linear interpolation, with `fill` outside the image's field of view."""
@@ -50,18 +58,29 @@ class Warp:
         return self.displacement.with_data(sample(labels, self.points(), nearest=True))
 
     def closest_affine(self, mask: Image | None = None) -> Array:
-        """The least-squares 4 x 4 approximation, over the whole grid or a mask on it."""
-        coarse = Image(self.displacement.data[::4, ::4, ::4], self.grid.affine @ np.diag([4, 4, 4, 1]))
-        used = mask.data[::4, ::4, ::4] > 0 if mask else np.ones(coarse.grid.shape, dtype=bool)
+        """The least-squares 4 x 4 approximation, over the whole grid or a mask."""
+        every = np.s_[::_FIT_STRIDE, ::_FIT_STRIDE, ::_FIT_STRIDE]
+        coarse = Image(self.displacement.data[every], self.grid.affine @ np.diag([*[_FIT_STRIDE] * 3, 1]))
+        used = sample(mask, coarse.grid.points(), nearest=True) > 0 if mask else np.ones(coarse.grid.shape, dtype=bool)
         points = coarse.grid.points()[used]
         fit = np.linalg.lstsq(np.c_[points, np.ones(len(points))], coarse.data[used])[0]
         return np.eye(4) + np.vstack([fit.T, np.zeros(4)])
 
     def move(self, points: Array) -> Array:
         """Where any world points (..., 3) go. Past the grid's edge the warp continues as its affine part."""
-        affine = self.closest_affine()
-        rest = self.displacement.with_data(self.points() - Grid(self.grid.shape, affine @ self.grid.affine).points())
+        affine, rest = self._parts
         return apply_affine(affine, points) + sample(rest, points, fill=None)
+
+    @cached_property
+    def _parts(self) -> tuple[Array, Image]:
+        """The closest affine map, and the displacement that is left."""
+        affine = self.closest_affine()
+        affine_shift = Grid(self.grid.shape, (affine - np.eye(4)) @ self.grid.affine).points()
+        return affine, self.displacement.with_data(self.displacement.data - affine_shift)
+
+    def on(self, grid: Grid) -> "Warp":
+        """The same map, on another grid."""
+        return Warp.to_points(grid, self.move(grid.points()))
 
     def after(self, first: "Warp") -> "Warp":
         """One warp, on `first`'s grid, whose points go through `first` and then through this one."""
@@ -69,8 +88,9 @@ class Warp:
 
     def inverse(self, grid: Grid) -> "Warp":
         """The warp that pulls images the other way, onto `grid`."""
-        to_voxels = np.linalg.inv(self.closest_affine() @ self.grid.affine)
-        rest = apply_affine(to_voxels, self.points()) - Grid(self.grid.shape, np.eye(4)).points()
+        affine, rest_mm = self._parts
+        to_voxels = np.linalg.inv(affine @ self.grid.affine)
+        rest = apply_affine(to_voxels * [1, 1, 1, 0], rest_mm.data)
         voxels = Grid(grid.shape, to_voxels @ grid.affine).points().reshape(-1, 3)
         thread_map(lambda part: _invert(rest, voxels[part]), chunks(len(voxels), _POINTS_PER_TASK))
         return Warp.to_points(grid, apply_affine(self.grid.affine, voxels).reshape(*grid.shape, 3))
@@ -88,8 +108,8 @@ class Warp:
     def from_nifti(cls, nifti: nib.Nifti1Image) -> "Warp":
         if nifti.shape[3:] != (1, 3):
             raise DataError(f"An image of shape {nifti.shape} is not an ITK displacement field. Register again.")
-        vectors = np.asarray(nifti.dataobj, dtype=np.float32)[:, :, :, 0]
-        return cls(Image(np.ascontiguousarray(vectors * _RAS_TO_LPS), nifti.affine))
+        vectors = np.asarray(nifti.dataobj, dtype=np.float32)[:, :, :, 0] * _RAS_TO_LPS
+        return cls(Image(np.ascontiguousarray(vectors), nifti.affine))
 
 
 @inlined

@@ -68,6 +68,15 @@ class Image:
         affine[:3, 3] = apply_affine(self.affine, np.array([side.start for side in box], dtype=float))
         return Image(self.data[box], affine)
 
+    def filled_points(self) -> Array:
+        """World coordinates (n, 3) of the non-zero voxels of a 3D image."""
+        return apply_affine(self.affine, np.argwhere(self.data).astype(np.float32))
+
+    def world_bounds(self) -> tuple[Array, Array]:
+        """The least and the greatest world coordinates among those."""
+        axes = np.ascontiguousarray(self.filled_points().T, dtype=float)
+        return axes.min(axis=1), axes.max(axis=1)
+
     def bounding_box(self, margin_mm: float = 0.0) -> tuple[slice, ...]:
         """The slices that hold every non-zero voxel of a 3D image, and a margin."""
         box = []

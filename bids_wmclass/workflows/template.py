@@ -102,7 +102,8 @@ class _Scan:
             target = study.average(total.with_data(total.data - read_image(own).data))
         else:
             target = _read_maps(*(folder / name for name in _MAPS))
-        return _read_maps(*self.maps), target, _read_warp(self.transform).after(_read_warp(folder / _TO_STANDARD))
+        start = study.starting_warp(_read_warp(self.transform), _read_warp(folder / _TO_STANDARD), target.mask)
+        return _read_maps(*self.maps), target, start
 
 
 def _register(scan: _Scan, folder: Path) -> None:
