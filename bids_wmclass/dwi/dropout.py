@@ -126,7 +126,7 @@ def replace_dropout(series: Series, motion: Motion, dropout: Array) -> None:
         usable = np.zeros(signal.shape, dtype=bool)
         for row, other in enumerate(others, start=1):
             places = mapped(to_voxels[other] @ np.linalg.inv(to_voxels[index]), voxels)
-            signal[row] = sample(Image(image.data[..., other], np.eye(4)), places.T, fill=None)
+            signal[row] = sample(Image(image.data[..., other].T, np.eye(4)), places[::-1].T, fill=None)
             spoiled = np.interp(places[series.slice_axis], np.arange(dropout.shape[1]), dropout[other])
             usable[row] = spoiled < 0.1
         usable[1:, ~usable.any(axis=0)] = True

@@ -16,6 +16,7 @@ from bids_wmclass.spatial import Image, smooth
 _SHADING_MM = 12.0
 _TISSUE_FRACTION = 0.5
 _FLUID_FRACTION = 0.7
+_PURE_FLUID = 1.5
 # Bridges to the face and scalp are thinner than twice this.
 _BRIDGE_MM = 5.0
 _SULCUS_MM = 4.0
@@ -66,7 +67,7 @@ def _without_holes(mask: Array) -> Array:
 
 def _core(tissue: Image) -> Array:
     ball = _ball(_BRIDGE_MM, tissue.spacing)
-    return _largest_part(ndimage.binary_erosion(_without_holes(tissue.data), ball, border_value=1))
+    return _largest_part(ndimage.binary_erosion(tissue.data, ball, border_value=1))
 
 
 def _split_level(values: Array) -> float:
@@ -89,21 +90,23 @@ def _shading(image: Image, tissue: Array) -> Array:
 
 def brain_mask(b0: Image, weighted: Image) -> Image:
     """From the mean b0 and the mean weighted image."""
-    roots = np.sqrt(np.maximum(weighted.data, 0))
-    rough = weighted.with_data(_core(weighted.with_data(roots > _split_level(roots[::2, ::2, ::2].ravel()))))
+    roots = np.sqrt(weighted.data)
+    bright = roots > _split_level(roots[::2, ::2, ::2].ravel())
+    rough = weighted.with_data(_core(weighted.with_data(_without_holes(bright))))
     box = rough.bounding_box(_BRIDGE_MM + _MARGIN_MM)
-    b0, weighted, core = b0.crop(box), weighted.crop(box), rough.data[box]
+    b0, weighted, core, bright = b0.crop(box), weighted.crop(box), rough.data[box], bright[box]
 
-    ball = _ball(_BRIDGE_MM, weighted.spacing)
-    tissue = core & (roots[box] > _split_level(roots[::2, ::2, ::2].ravel()))
+    contrast = b0.data / _shading(b0, core & bright)
     for _ in range(2):
-        bright = weighted.data > _TISSUE_FRACTION * _shading(weighted, tissue)
-        core = _core(weighted.with_data(bright))
-        tissue = core & bright
-    # One step more than was eroded gives back the crowns of the gyri.
-    brain = ndimage.binary_dilation(ndimage.binary_dilation(core, ball)) & _without_holes(bright)
+        bright = weighted.data > _TISSUE_FRACTION * _shading(weighted, core & bright)
+        # With the fluid between them, the thin gyri of an old brain are part of a thick body.
+        body = _without_holes(bright | (contrast > _PURE_FLUID))
+        core = _core(weighted.with_data(body))
+    opened = ndimage.binary_dilation(core, _ball(_BRIDGE_MM, weighted.spacing))
+    # One step further gives back the crowns of the gyri.
+    brain = _largest_part(ndimage.binary_dilation(opened) & _without_holes(bright))
 
-    fluid = b0.data > _FLUID_FRACTION * _shading(b0, tissue)
+    fluid = contrast > _FLUID_FRACTION
     enclosed = sum(
         np.stack([_enclosed(plane) for plane in np.moveaxis(brain, axis, 0)], axis=axis) for axis in range(3)
     )

@@ -14,6 +14,7 @@ from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.single_run import TURNED_OFF, CleanRun
 from bids_wmclass.dwi.voxels import mean_volume
 from bids_wmclass.errors import DataError
+from bids_wmclass.registration import align_linear
 from bids_wmclass.spatial import Grid, Image, resample, smooth
 
 # Phase-encoding directions within 25° of each other distort alike.
@@ -114,8 +115,6 @@ def _in_both(fixed: Image, moving: Image, mask: Image, position: Array) -> Array
 
 def _register(target: Placed, run: Placed, align: bool) -> Placed | str:
     """The run with its position and gain, or why it cannot be merged."""
-    from bids_wmclass.registration.linear import align_linear
-
     ours, theirs = target.run.series, run.run.series
     alike = _alike_volumes(ours, theirs)
     fixed, moving = map(Placed.mean, (target, run), alike or (s.gradients.groups()[-1] for s in (ours, theirs)))

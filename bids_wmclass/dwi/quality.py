@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+from scipy.special import fdtrc
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.gradients import Gradients
@@ -23,8 +24,6 @@ _EDDY_SIGNIFICANCE = 1e-3
 
 def _eddy_translation(along: Array, gradients: Gradients) -> Array:
     """The part of the shifts along the phase-encoding axis that follows the gradient, and so is not the head's."""
-    from scipy.special import fdtrc
-
     weighted = ~gradients.is_b0
     drive = gradients.vectors * np.sqrt(gradients.bvals)[:, None]
     freedom = weighted.sum() - 4

@@ -21,6 +21,8 @@ _AXIS_NAMES = ("left-right", "anterior-posterior", "inferior-superior")
 _PLANE_NAMES = ("sagittal", "coronal", "axial")
 _DENOISED_RIM_MM = 4.0
 _MIN_SLICES_FOR_MOTION = 6
+_MISLEADING_DROPOUT = 0.02
+"""Of a volume's brain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +70,11 @@ def _unring(series: Series) -> Step:
     return Step("unring", True, detail)
 
 
-def _correct_motion(series: Series) -> tuple[Motion, Array, list[Step]]:
+def _find_motion(series: Series) -> tuple[Motion, Array, list[Step]]:
     motion = estimate_motion(series)
     dropout = find_dropout(series, motion)
-    if dropout.any():
+    areas = series.mask.data.sum(axis=tuple({0, 1, 2} - {series.slice_axis}))
+    if (dropout @ areas).max() > _MISLEADING_DROPOUT * areas.sum():
         # Dark slices mislead the alignment, and a poor alignment feigns dark slices: so both are done again.
         slices = np.moveaxis(series.image.data, (3, series.slice_axis), (0, 1))
         acquired = slices[dropout]
@@ -79,7 +82,6 @@ def _correct_motion(series: Series) -> tuple[Motion, Array, list[Step]]:
         motion = refine_motion(series, motion)
         slices[dropout] = acquired
         dropout = find_dropout(series, motion)
-        replace_dropout(series, motion, dropout)
     axis = _AXIS_NAMES[np.abs(motion.direction @ series.image.affine[:3, :3] / series.image.spacing).argmax()]
     detail = (
         "Each volume was aligned with its prediction from the others: rigid motion, and linear eddy currents "
@@ -118,21 +120,24 @@ def clean_run(run: Run, store: Array, settings: PreprocessSettings) -> CleanRun:
     """Denoise, unring and mend the run in `store`, and find its motion and any fault in its b-vectors."""
     series = Series.of(run, store)
     snr = _signal_to_noise(series)
-    steps = [
-        _denoise(series) if settings.denoise else Step("denoise", False, TURNED_OFF),
-        _unring(series) if settings.unring else Step("unring", False, TURNED_OFF),
-    ]
-    np.maximum(store, 0, out=store)
 
+    # Motion comes from the raw data: at low SNR, denoising draws each volume's edges toward those of the others.
     motion_known = settings.motion and min(series.image.grid.shape) >= _MIN_SLICES_FOR_MOTION
     if motion_known:
-        motion, dropout, motion_steps = _correct_motion(series)
+        motion, dropout, motion_steps = _find_motion(series)
     else:
         motion = Motion.still(len(run.gradients), series.mask, np.zeros(3))
         dropout = np.zeros((len(run.gradients), series.image.grid.shape[series.slice_axis]), dtype=bool)
         reason = f"There are under {_MIN_SLICES_FOR_MOTION} slices." if settings.motion else TURNED_OFF
         motion_steps = [Step("motion", False, reason), Step("dropout", False, "It is part of motion correction.")]
 
-    # Motion is found first, since it blurs the fibres and its estimate does not depend on the table's axes.
+    cleaning = [
+        _denoise(series) if settings.denoise else Step("denoise", False, TURNED_OFF),
+        _unring(series) if settings.unring else Step("unring", False, TURNED_OFF),
+    ]
+    np.maximum(store, 0, out=store)
+    replace_dropout(series, motion, dropout)
+
+    # The check comes last, since motion blurs the fibres, and nothing so far depends on the table's axes.
     series, fix, check, warnings = _check_gradients(series, motion, settings.gradient_check)
-    return CleanRun(series, motion, motion_known, dropout, snr, fix, (*steps, *motion_steps, check), tuple(warnings))
+    return CleanRun(series, motion, motion_known, dropout, snr, fix, (*cleaning, *motion_steps, check), tuple(warnings))

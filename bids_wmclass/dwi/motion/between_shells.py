@@ -5,6 +5,8 @@ shell is predicted from the reference by a regression in each small neighbourhoo
 count by how well that fits. The brain's surface, where fluid makes a b0 look larger, is left out.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from bids_wmclass.compute import Array
@@ -14,14 +16,62 @@ from bids_wmclass.dwi.motion.level import Level
 from bids_wmclass.dwi.motion.model import EDDY, RIGID, Motion, step_length
 from bids_wmclass.dwi.motion.within_shell import solve_damped
 from bids_wmclass.dwi.voxels import mapped, values_in, within
+from bids_wmclass.errors import DataError
+from bids_wmclass.registration import align_linear
 from bids_wmclass.spatial.cubic import Spline
 
-_ITERATIONS = 15
-_TOLERANCE_VOXELS = 0.003
-_WINDOW_VOXELS = 1.2
-_SURFACE_MM = 6.0
+_ITERATIONS = 25
+_TOLERANCE_VOXELS = 0.002
+_WINDOW_VOXELS = 0.8
+_SURFACE_MM = 5.0
 # About the stretch, in mm per mm, that a difference in contrast can feign.
-_CONTRAST_STRETCH = 0.003
+_CONTRAST_STRETCH = 0.0015
+
+
+class _LocalRegression:
+    def __init__(self, level: Level, motion: Motion, volumes: Array, reference: Array) -> None:
+        (fixed, fixed_seen), (moving, moving_seen) = (level.aligned(v, motion.transforms) for v in (reference, volumes))
+        self.level = level
+        self.fixed, self.moving = (signal.mean(axis=0) / max(signal.mean(), 1e-30) for signal in (fixed, moving))
+        self.used = values_in(erode(level.brain, _SURFACE_MM).data, level.region) & fixed_seen & moving_seen
+        self._spline = Spline.through(level.image(self.moving))
+        self._coverage = level.local_mean(self.used, _WINDOW_VOXELS) + 1e-6
+        self._fixed_mean = self._local(self.fixed)
+        self._fixed_variance = np.maximum(self._local(self.fixed**2) - self._fixed_mean**2, 0) + 1e-5
+
+    def _local(self, values: Array) -> Array:
+        return self.level.local_mean(values * self.used, _WINDOW_VOXELS) / self._coverage
+
+    def fit(self, transform: Array) -> tuple[Array, Array, Array, float]:
+        """With the shell read through `transform`: local slopes, residuals, their weights, and the mean R²."""
+        voxels = mapped(self.level.in_voxels(transform), self.level.voxels)
+        moved = self._spline.at(voxels)
+        mean = self._local(moved)
+        covariance = self._local(moved * self.fixed) - mean * self._fixed_mean
+        slope = covariance / self._fixed_variance
+        variance = np.maximum(self._local(moved * moved) - mean**2, 0) + 1e-8
+        unexplained = np.maximum(variance - slope * covariance, 0) + 1e-8
+        weights = (self.used & within(self.level.grid.shape, voxels)) / (
+            unexplained + np.median(unexplained[self.used])
+        )
+        explained = 1 - float((unexplained / variance)[self.used].mean())
+        return slope, moved - mean - slope * (self.fixed - self._fixed_mean), weights, explained
+
+
+def find_shell(level: Level, motion: Motion, volumes: Array, reference: Array) -> Motion:
+    """A rigid start. The head lies where it did a moment before, unless mutual information finds a better place.
+
+    That reaches far, but the coil's shading can put it out by millimetres.
+    """
+    ours, theirs = np.unravel_index(np.abs(volumes[:, None] - reference).argmin(), (len(volumes), len(reference)))
+    starts = [np.linalg.inv(motion.rigid[volumes[ours]]) @ motion.rigid[reference[theirs]]]
+    regression = _LocalRegression(level, motion, volumes, reference)
+    if not regression.used.any():
+        return motion.moved(volumes, starts[0])
+    fixed, moving = level.image(regression.fixed), level.image(regression.moving)
+    with suppress(DataError):  # Too little overlap leaves the first start.
+        starts.append(align_linear(fixed, moving, metric="mi", fixed_mask=fixed.with_data(level.region)))
+    return motion.moved(volumes, max(starts, key=lambda start: regression.fit(start)[3]))
 
 
 def _eddy_at_zero(eddy: Array, gradients: Gradients) -> tuple[Array, Array]:
@@ -35,45 +85,23 @@ def _eddy_at_zero(eddy: Array, gradients: Gradients) -> tuple[Array, Array]:
 
 
 def align_between_shells(
-    level: Level, motion: Motion, volumes: Array, reference: Array, gradients: Gradients, *, rough: bool = False
+    level: Level, motion: Motion, volumes: Array, reference: Array, gradients: Gradients
 ) -> Motion:
-    """Move all of `volumes` alike, onto the mean of the volumes `reference`. `rough` is rigid and keeps the surface."""
-    (fixed, fixed_seen), (moving, moving_seen) = (level.aligned(v, motion.transforms) for v in (reference, volumes))
-    fixed, moving = (signal.mean(axis=0) / max(signal.mean(), 1e-30) for signal in (fixed, moving))
-    brain = level.region if rough else erode(level.brain, _SURFACE_MM).data
-    used = (values_in(brain, level.region) & fixed_seen & moving_seen).astype(np.float32)
-    if not used.any():
+    """Move all of `volumes` alike, onto the mean of the volumes `reference`."""
+    regression = _LocalRegression(level, motion, volumes, reference)
+    if not regression.used.any():
         return motion
-    coverage = level.local_mean(used, _WINDOW_VOXELS) + 1e-6
-
-    def local(values: Array) -> Array:
-        return level.local_mean(values * used, _WINDOW_VOXELS) / coverage
-
-    fixed_mean = local(fixed)
-    fixed_variance = np.maximum(local(fixed * fixed) - fixed_mean**2, 0) + 1e-5
-    sensitivity = motion.sensitivity(level.points, level.slopes(fixed))
-    spline = Spline.through(level.image(moving))
+    sensitivity = motion.sensitivity(level.points, level.slopes(regression.fixed))
     leftover, uncertainty = _eddy_at_zero(motion.eddy[volumes], gradients[volumes])
     trust = uncertainty / (uncertainty + _CONTRAST_STRETCH**2)
 
     total = np.zeros(9)
     for _ in range(_ITERATIONS):
-        offset = Motion(np.eye(4)[None], np.zeros((1, 3)), motion.direction, motion.centre)
-        voxels = mapped(level.in_voxels(offset.stepped(np.array([0]), total[None]).transforms[0]), level.voxels)
-        moved = spline.at(voxels)
-        moved_mean = local(moved)
-        covariance = local(moved * fixed) - moved_mean * fixed_mean
-        slope = covariance / fixed_variance
-        residual = moved - moved_mean - slope * (fixed - fixed_mean)
-        variance = np.maximum(local(moved * moved) - moved_mean**2 - slope * covariance, 0)
-        weights = used * within(level.grid.shape, voxels) / (variance + np.median(variance[used > 0]) + 1e-10)
+        slope, residual, weights, _ = regression.fit(motion.transform_of(total))
         weighted = sensitivity * (slope * weights)
         curvature, pull = ((weighted * slope) @ sensitivity.T).astype(float), weighted @ residual
-
-        step = np.zeros(9)
-        if not rough:
-            so_far = leftover + total[EDDY]
-            step[EDDY] = trust * (so_far + solve_damped(curvature, pull)[EDDY]) - so_far
+        step, so_far = np.zeros(9), leftover + total[EDDY]
+        step[EDDY] = trust * (so_far + solve_damped(curvature, pull)[EDDY]) - so_far
         step[RIGID] = solve_damped(curvature[RIGID, RIGID], (pull + curvature @ step)[RIGID])
         total += step
         if step_length(step) < _TOLERANCE_VOXELS * level.grid.spacing.mean():

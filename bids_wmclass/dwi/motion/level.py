@@ -9,6 +9,7 @@ from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.mask import dilate
 from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.voxels import mapped, scatter, values_in, voxels_of, within
+from bids_wmclass.registration.separable import along_axes
 from bids_wmclass.spatial import Grid, Image, resample, smooth
 from bids_wmclass.spatial.cubic import Spline
 
@@ -24,7 +25,7 @@ def _averaging(length: int, factor: float) -> tuple[Array, float]:
     places = (length - 1) / 2 + factor * (np.arange(count) - (count - 1) / 2)
     sigma = max(0.45 * factor, 0.55)
     distances = (np.arange(length) - places[:, None]) / sigma
-    weights = np.exp(-0.5 * np.minimum(distances**2, 50.0))
+    weights = np.exp(-0.5 * distances**2) * (np.abs(distances) < 5)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32), places[0]
 
 
@@ -43,14 +44,14 @@ class Level:
         image = series.image.crop(series.box)
         factors = spacing_mm / image.spacing
         factors[factors < 1.2] = 1
-        (along_x, along_y, along_z), starts = zip(*map(_averaging, image.grid.shape, factors), strict=True)
+        matrices, starts = zip(*map(_averaging, image.grid.shape, factors), strict=True)
         placement = np.diag([*factors, 1.0])
         placement[:3, 3] = starts
-        grid = Grid((len(along_x), len(along_y), len(along_z)), image.affine @ placement)
+        grid = Grid(tuple(map(len, matrices)), image.affine @ placement)
 
         def shrink(index: int) -> Spline:
-            planes = along_y @ np.ascontiguousarray(image.data[..., index].T) @ along_x.T
-            return Spline.near(Image(np.tensordot(along_z, planes, 1).T, grid.affine))
+            shrunk = along_axes(matrices[::-1], np.ascontiguousarray(image.data[..., index].T)).T
+            return Spline.near(Image(shrunk, grid.affine))
 
         brain = Image(resample(series.mask, grid, np.median(transforms, axis=0), fill=None).data > 0.5, grid.affine)
         region = dilate(brain, 2 * spacing_mm).data

@@ -47,10 +47,20 @@ class Motion:
         moves = np.tile(np.eye(4), (len(steps), 1, 1))
         moves[:, :3, :3] = Rotation.from_rotvec(steps[:, 3:6]).as_matrix()
         moves[:, :3, 3] = steps[:, :3] + self.centre - moves[:, :3, :3] @ self.centre
-        rigid, eddy = self.rigid.copy(), self.eddy.copy()
-        rigid[volumes] = rigid[volumes] @ moves
+        eddy = self.eddy.copy()
         eddy[volumes] += steps[:, EDDY]
-        return replace(self, rigid=rigid, eddy=eddy)
+        return replace(self.moved(volumes, moves), eddy=eddy)
+
+    def moved(self, volumes: Array, moves: Array) -> "Motion":
+        """With these volumes read through a further rigid map, one for all or one each."""
+        rigid = self.rigid.copy()
+        rigid[volumes] = rigid[volumes] @ moves
+        return replace(self, rigid=rigid)
+
+    def transform_of(self, step: Array) -> Array:
+        """The 4 x 4 map of one step from rest."""
+        rest = replace(self, rigid=np.eye(4)[None], eddy=np.zeros((1, 3)))
+        return rest.stepped(np.array([0]), step[None]).transforms[0]
 
     def seen_from(self, reference: Array) -> "Motion":
         """With another reference position. `reference` is the rigid map from that one's world to this one's."""

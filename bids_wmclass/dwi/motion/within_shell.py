@@ -20,6 +20,7 @@ from bids_wmclass.dwi.motion.model import Motion, step_length
 _ITERATIONS = 12
 _TOLERANCE_VOXELS = 0.01
 _VARIANCE_BLUR_VOXELS = 0.8
+_GAIN_BLUR_VOXELS = 1.0
 _MIN_BAND = 5
 BLANK_FRACTION = 0.5
 """A volume with less than this part of its shell's usual signal shows too little to be aligned."""
@@ -47,6 +48,13 @@ def solve_damped(curvature: Array, slope: Array) -> Array:
     return -(np.linalg.solve(scaled, (slope.T / scale).T).T / scale).T
 
 
+def _blind_to_local_gain(level: Level, slopes: Array, mean: Array, weights: Array) -> Array:
+    """The slopes less their local likeness to the image. Anisotropy brightens an edge; only motion moves it."""
+    tissue = np.maximum(mean - np.percentile(mean, 10), 0)
+    share = weights * tissue / (level.local_mean(weights * tissue * tissue, _GAIN_BLUR_VOXELS) + 1e-10)
+    return slopes - tissue * np.array([level.local_mean(share * slope, _GAIN_BLUR_VOXELS) for slope in slopes])
+
+
 def align_within_shell(
     level: Level, motion: Motion, volumes: Array, gradients: Gradients, *, rough: bool = False
 ) -> tuple[Motion, float]:
@@ -71,13 +79,18 @@ def align_within_shell(
         signal /= unit * gains[:, None]
         mean = signal.mean(axis=0)
         # The mean's slopes share no noise with the differences between volumes, so noise pulls no way.
-        sensitivity = np.vstack([motion.sensitivity(points, level.slopes(mean))[:free], mean])
+        slopes = level.slopes(mean)
+        sensitivity = np.vstack([motion.sensitivity(points, slopes)[:free], mean])
         steps, misfit = np.zeros((len(volumes), free + 1)), 0.0
         for band in bands:
             differences = band.T @ signal
             variance = level.local_mean(np.square(differences).mean(axis=0), _VARIANCE_BLUR_VOXELS)
             variance += np.median(variance) * (10 if rough else 0.5) + 1e-10
-            weighted = sensitivity * (seen / variance)
+            weights = seen / variance
+            weighted = sensitivity * weights
+            if band is bands[0] and not (rough or table.is_b0.all()):
+                edges = _blind_to_local_gain(level, slopes, mean, weights)
+                weighted[:free] = motion.sensitivity(points, edges) * weights
             steps += band @ solve_damped((weighted @ sensitivity.T).astype(float), weighted @ differences.T).T
             misfit += band.shape[1] * float(np.log(variance).mean())
         gains *= np.exp(-np.clip(steps[:, -1], -0.2, 0.2)).astype(np.float32)
