@@ -30,7 +30,7 @@ _MISSING_TEXT = frozenset({"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "-", 
 _MISSING_NUMBER = _MISSING_TEXT | {"none", "missing"}
 _AS_NAN = {spelling: "nan" for word in _MISSING_NUMBER for spelling in (word, word.upper(), word.title())}
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"))
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\ufffe\uffff")) | dict.fromkeys([*range(32), *range(127, 160)], " ")
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 _Row = tuple[int, list[str]]
@@ -53,7 +53,7 @@ def without_prefix(identifier: str, entity: str = "sub") -> str:
 
 
 def _clean(cell: str) -> str:
-    return cell.strip() if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+    return unicodedata.normalize("NFC", cell if cell.isprintable() else cell.translate(_INVISIBLE)).strip()
 
 
 def _find_header(path: Path, lines: Sequence[str], keys: Sequence[str]) -> tuple[int, str]:

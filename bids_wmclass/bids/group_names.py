@@ -1,0 +1,156 @@
+"""The name of every group-level file."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bids_wmclass.bids.files import PARTIAL_PREFIX
+
+TABLES = (
+    "baselines",
+    "biased",
+    "clusters",
+    "cohort",
+    "comparisons",
+    "confounds",
+    "confusion",
+    "dropped_features",
+    "exclusions",
+    "feature_curve",
+    "folds",
+    "multiclass",
+    "overlap",
+    "permutations",
+    "predictions",
+    "qc",
+    "selected_features",
+    "sites",
+    "tuning",
+    "results",
+)
+_LONGEST_LABEL = 24
+
+
+def file_label(text: str) -> str:
+    """Users' text as letters and digits. A digest keeps apart the texts that this would make alike."""
+    plain = re.sub("[^A-Za-z0-9]", "", text)[:_LONGEST_LABEL]
+    return plain if plain == text else plain + hashlib.sha256(text.encode()).hexdigest()[:6]
+
+
+def contrast_label(case: str, control: str) -> str:
+    return f"{file_label(case)}-vs-{file_label(control)}"
+
+
+@dataclass(frozen=True)
+class GroupFiles:
+    """The outputs of one run. Their paths start at `root`."""
+
+    root: Path
+    folder: str = ""
+    report_name: str = "report.html"
+    kind: str = "training"
+    """Or `prediction`, with a saved model."""
+
+    @classmethod
+    def of_derivatives(cls, root: Path) -> "GroupFiles":
+        return cls(root, "group", "group.html")
+
+    @property
+    def applied(self) -> "GroupFiles":
+        """Where --apply-model writes, so that the results of training stay."""
+        return GroupFiles(self.root, f"{self.folder}/applied", kind="prediction")
+
+    def _path(self, name: str) -> Path:
+        return self.root / self.folder / name
+
+    @property
+    def report(self) -> Path:
+        return self.root / self.report_name
+
+    @property
+    def cache(self) -> Path:
+        """What resumed runs and array tasks share. It can be deleted at any time."""
+        return self.root / "group-cache"
+
+    @property
+    def templates(self) -> Path:
+        """Study templates, and the scans aligned to them."""
+        return self.cache / "templates"
+
+    @property
+    def staged(self) -> "GroupFiles":
+        """Where a run writes until it has finished."""
+        return replace(self, root=self.root / f"{PARTIAL_PREFIX}{self.kind}")
+
+    @property
+    def previous(self) -> "GroupFiles":
+        """Holds the last results for the moment in which new ones take their place."""
+        return replace(self, root=self.root / f".previous-{self.kind}")
+
+    @property
+    def journal(self) -> Path:
+        """Exists during that moment, and lists the last results."""
+        return self.previous.root / "journal.json"
+
+    @property
+    def record(self) -> Path:
+        """The command and its settings. It also marks the folder as ours."""
+        return self._path("wmclass_run.json")
+
+    @property
+    def methods(self) -> Path:
+        return self._path("methods.txt")
+
+    @property
+    def models(self) -> Path:
+        return self._path("models")
+
+    def table(self, name: str) -> Path:
+        return self._path(f"{name}.tsv")
+
+    def model(self, contrast: str, analysis: str) -> "ModelFiles":
+        return ModelFiles(self.models / f"{contrast}_{analysis}")
+
+    def map(self, contrast: str, space: str, statistic: str) -> Path:
+        return self._path("maps") / f"{contrast}_space-{space}_stat-{statistic}_map.nii.gz"
+
+    def figure(self, name: str, extension: str) -> Path:
+        return self._path("figures") / f"{name}{extension}"
+
+    def outputs(self) -> list[Path]:
+        """All that a run may write, with its main table last."""
+        if self.kind == "prediction":
+            return [self.record, *map(self.table, ("exclusions", "performance", "predictions"))]
+        folders = [self.models, self._path("maps"), self._path("figures")]
+        return [self.record, *folders, self.methods, self.report, *map(self.table, TABLES)]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    folder: Path
+
+    @property
+    def description(self) -> Path:
+        return self.folder / "model.json"
+
+    @property
+    def arrays(self) -> Path:
+        return self.folder / "arrays.npz"
+
+    @property
+    def template(self) -> Path:
+        return self.folder / "template"
+
+
+def saved_models(folder: Path) -> list[ModelFiles]:
+    """The model in `folder`, or the models of the run whose outputs are there."""
+    parents = (folder, GroupFiles(folder).models, GroupFiles.of_derivatives(folder).models)
+    for candidates in ([folder], *(sorted(parent.glob("*")) for parent in parents)):
+        if found := [files for files in map(ModelFiles, candidates) if files.description.is_file()]:
+            return found
+    return []
+
+
+def sessions_table(bids_dir: Path, subject: str) -> Path:
+    return bids_dir / f"sub-{subject}" / f"sub-{subject}_sessions.tsv"

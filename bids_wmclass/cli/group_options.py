@@ -1,0 +1,194 @@
+"""The options of the group level, most of which `wmclass classify` shares."""
+
+import argparse
+import re
+from dataclasses import fields
+
+from bids_wmclass.cli.parsing import absolute_path, bounded
+from bids_wmclass.errors import UsageError
+from bids_wmclass.group.settings import ANALYSES, GRAPH_MEASURES, MAX_PERMUTATIONS, GroupSettings
+
+_DEFAULTS = GroupSettings()
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not I/N with I from 1 to N, such as 3/10")
+    return int(match[1]), int(match[2])
+
+
+def add_exclude_option(options: argparse._ActionsContainer) -> None:
+    options.add_argument(
+        "--exclude",
+        type=absolute_path,
+        metavar="FILE",
+        help="a table of whom to leave out: participant_id, and optionally session_id, acquisition and reason",
+    )
+
+
+def _add_cohort_options(options: argparse._ArgumentGroup) -> None:
+    options.add_argument(
+        "--label-column", default=_DEFAULTS.label_column, metavar="NAME", help="the column of diagnoses"
+    )
+    options.add_argument(
+        "--contrast",
+        dest="contrasts",
+        nargs="+",
+        action="extend",
+        metavar="CASE:CONTROL",
+        help="groups to tell apart (default: every pair of NC, MCI and AD; other labels need this option)",
+    )
+    options.add_argument(
+        "--covariates",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="columns whose effects are removed inside each training fold, such as age and sex",
+    )
+    options.add_argument(
+        "--site-column",
+        metavar="NAME",
+        help="the column of sites: harmonise them with ComBat inside each training fold, and add results by site",
+    )
+    options.add_argument(
+        "--visits",
+        choices=("first", "all"),
+        default=_DEFAULTS.visits,
+        help="use each participant's first usable scan, or all of them, kept in one fold",
+    )
+    add_exclude_option(options)
+    options.add_argument(
+        "--impute-all",
+        action="store_true",
+        help="keep and impute features even when they are often missing, or missing more in one group",
+    )
+
+
+def _add_validation_options(options: argparse._ArgumentGroup) -> None:
+    options.add_argument(
+        "--permutations",
+        type=bounded(int, 0, MAX_PERMUTATIONS),
+        default=_DEFAULTS.permutations,
+        metavar="N",
+        help="repeats of the whole procedure on shuffled labels, for the p-value; 0 for none",
+    )
+    options.add_argument(
+        "--permutation-shard",
+        type=_shard,
+        metavar="I/N",
+        help="for array task I of N: cache a share of the permutations and write no results; a plain run merges them",
+    )
+    options.add_argument("--folds", type=bounded(int, 3, 100), default=_DEFAULTS.folds, metavar="N", help="outer folds")
+    options.add_argument(
+        "--repeats",
+        type=bounded(int, 1, 100),
+        metavar="N",
+        help="repeats of the outer folds (default: 10, fewer for large cohorts)",
+    )
+    options.add_argument(
+        "--tuning",
+        choices=("balanced_accuracy", "auc"),
+        default=_DEFAULTS.tuning,
+        help="what the inner folds of the bagged SVM maximise; the network paper used auc",
+    )
+    options.add_argument(
+        "--feature-counts",
+        nargs="+",
+        type=bounded(int, 1, 1_000_000),
+        metavar="N",
+        help="the numbers of features among which ReliefF chooses (default: 500 to 2500, fewer for narrow tables)",
+    )
+    options.add_argument(
+        "--no-multiclass",
+        dest="multiclass",
+        action="store_false",
+        help="leave out the one result that tells three or more groups apart",
+    )
+    options.add_argument(
+        "--comparisons",
+        action="store_true",
+        help="add the network paper's comparisons: each network alone, other graph measures, PCA selection, "
+        "a linear kernel, and each top region left out",
+    )
+    options.add_argument(
+        "--show-biased",
+        action="store_true",
+        help="also show what selecting features before cross-validation would have claimed, in a table of its own",
+    )
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    """What the group level and `wmclass classify` have in common."""
+    _add_cohort_options(parser.add_argument_group("group level: cohort"))
+    options = parser.add_argument_group("group level: validation")
+    _add_validation_options(options)
+    options.add_argument(
+        "--apply-model",
+        type=absolute_path,
+        metavar="DIR",
+        help="train nothing, and predict with this saved model, or with every model in this folder",
+    )
+
+
+def add_group_options(parser: argparse.ArgumentParser) -> None:
+    add_shared_options(parser)
+    options = parser.add_argument_group("group level: images")
+    options.add_argument(
+        "--analysis",
+        dest="analyses",
+        nargs="+",
+        action="extend",
+        choices=ANALYSES,
+        metavar="NAME",
+        help=f"any of {', '.join(ANALYSES)} (default: all)",
+    )
+    options.add_argument(
+        "--graph-measure",
+        choices=GRAPH_MEASURES,
+        default=_DEFAULTS.graph_measure,
+        help="each region's value in each network; clustering is the network paper's equation 1",
+    )
+    options.add_argument(
+        "--max-motion",
+        type=bounded(float, 0.01),
+        default=_DEFAULTS.max_motion,
+        metavar="MM",
+        help="exclude scans whose mean framewise displacement is larger",
+    )
+    options.add_argument("--keep-flagged", action="store_true", help="keep the scans that fail quality control")
+    options.add_argument(
+        "--template-scans",
+        type=bounded(int, 2, 1000),
+        default=_DEFAULTS.template_scans,
+        metavar="N",
+        help="the most scans from which the study template is built",
+    )
+    options.add_argument(
+        "--template-group",
+        metavar="LABEL",
+        help="build the study template from this group alone, and leave those participants out of all analyses "
+        "(default: drawn without looking at labels)",
+    )
+    options.add_argument(
+        "--prepare-only",
+        action="store_true",
+        help="cache the study template and the normalised scans, which array tasks share, and stop",
+    )
+
+
+def group_settings(args: argparse.Namespace, analyses: tuple[str, ...] = ANALYSES) -> GroupSettings:
+    """`args` also holds the `seed` that all commands share. `analyses` are those on offer, in their order."""
+    given = {field.name: getattr(args, field.name, None) for field in fields(GroupSettings)}
+    chosen = {
+        name: tuple(dict.fromkeys(value)) if isinstance(value, list) else value
+        for name, value in given.items()
+        if value is not None
+    }
+    chosen["analyses"] = tuple(name for name in analyses if name in chosen.get("analyses", analyses))
+    modes = [
+        f"--{name}".replace("_", "-") for name in ("apply_model", "prepare_only", "permutation_shard") if given[name]
+    ]
+    if len(modes) > 1:
+        raise UsageError(f"{' and '.join(modes)} are separate steps. Give one of them.")
+    return GroupSettings(**chosen)

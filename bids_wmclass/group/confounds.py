@@ -1,0 +1,121 @@
+"""What besides white matter differs between the groups, and such columns as numbers."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bids_wmclass.bids.tables import listed
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import DataError
+from bids_wmclass.group.cohort import Cohort
+from bids_wmclass.group.labels import Contrast, label_key
+
+logger = logging.getLogger(__name__)
+
+BASELINE = ("age", "sex", "site", "mean_fd")
+ARTEFACTS = ("dropout_slices", "snr", "coverage", "distortion")
+LEFT_OUT = "left_out"
+_WARNING_SIGNIFICANCE = 0.01
+
+Coding = Mapping[str, Sequence[str] | None]
+"""Each column's categories, or None for a number."""
+
+
+def coding_of(table: pd.DataFrame) -> dict[str, list[str] | None]:
+    return {
+        name: None if pd.api.types.is_numeric_dtype(values) else sorted(values.dropna().unique(), key=label_key)
+        for name, values in table.items()
+    }
+
+
+def encode(table: pd.DataFrame, coding: Coding, *, drop_first: bool = True) -> Array | None:
+    """Numbers as they are, and categories as 0/1 columns. None if that makes no column."""
+    columns = []
+    for name, levels in coding.items():
+        values = table[name]
+        if levels is None:
+            if not pd.api.types.is_numeric_dtype(values):
+                raise DataError(
+                    f"{name} was a number in training, but here it is {listed(values.unique(), 3)}. Correct it."
+                )
+            columns.append(values.to_numpy(float))
+            continue
+        keys = values.map(lambda value: label_key(str(value)), na_action="ignore")
+        if len(unknown := values[keys.notna() & ~keys.isin(map(label_key, levels))].unique()):
+            raise DataError(
+                f"{name} was one of {listed(levels)} in training, but here it is {listed(unknown)}. "
+                "Use the same coding, or leave those participants out."
+            )
+        columns += [np.where(keys.isna(), np.nan, keys == label_key(level)) for level in levels[drop_first:]]
+    return np.column_stack(columns) if columns else None
+
+
+def baseline_predictors(cohort: Cohort, rows: pd.Index) -> pd.DataFrame:
+    """Those of age, sex, site and head motion that vary among these scans."""
+    table = cohort.confounds.loc[rows]
+    return table[[name for name in BASELINE if name in table and table[name].nunique() > 1]]
+
+
+def _difference(case: pd.Series, control: pd.Series) -> dict[str, object]:
+    """Welch's test for numbers; for categories Fisher's, or chi-squared beyond two of them."""
+    from scipy import stats
+
+    if pd.api.types.is_numeric_dtype(case):
+        spread = np.sqrt((case.var() + control.var()) / 2)
+        moments = (value for side in (case, control) for value in (side.mean(), side.std(), len(side)))
+        return {
+            "case": f"{case.mean():.3g} ± {case.std():.2g}",
+            "control": f"{control.mean():.3g} ± {control.std():.2g}",
+            "standardised_difference": (case.mean() - control.mean()) / spread if spread else np.nan,
+            "test": "Welch",
+            "p_value": stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue if spread else 0.0,
+        }
+    counts = pd.DataFrame({"case": case.value_counts(), "control": control.value_counts()}).fillna(0).astype(int)
+    exact = len(counts) == 2
+    return {
+        **{
+            side: listed((f"{level}: {count}" for level, count in counts[side].sort_index().items()), 6)
+            for side in counts
+        },
+        "standardised_difference": np.nan,
+        "test": "Fisher" if exact else "chi-squared",
+        "p_value": (stats.fisher_exact if exact else stats.chi2_contingency)(counts.to_numpy()).pvalue,
+    }
+
+
+def _variables(cohort: Cohort, contrast: Contrast) -> dict[str, pd.Series]:
+    """Each with one row per participant of the contrast."""
+    first = cohort.included[cohort.included.group.isin(contrast.classes)].drop_duplicates("person").index
+    variables = dict(cohort.confounds.loc[first].items())
+    variables |= {
+        name: values for name, values in cohort.covariates.loc[first].items() if name.lower() not in variables
+    }
+    everyone = cohort.scans[cohort.scans.group.isin(contrast.classes)].drop_duplicates("person")
+    return variables | {LEFT_OUT: everyone.person.isin(cohort.included.person).map({True: "no", False: "yes"})}
+
+
+def confound_table(cohort: Cohort) -> pd.DataFrame:
+    rows = []
+    for contrast in cohort.contrasts:
+        for name, values in _variables(cohort, contrast).items():
+            groups = cohort.scans.group[values.index]
+            control, case = (values[groups == label].dropna() for label in contrast.classes)
+            if values.nunique() > 1 and min(len(case), len(control)) > 1:
+                rows.append({"contrast": str(contrast), "variable": name} | _difference(case, control))
+    columns = ["contrast", "variable", "case", "control", "standardised_difference", "test", "p_value"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def warn_of_confounds(table: pd.DataFrame, adjusted: Sequence[str]) -> None:
+    for row in table[table.p_value < _WARNING_SIGNIFICANCE].itertuples():
+        sides = f"{row.case} against {row.control}"
+        if row.variable == LEFT_OUT:
+            logger.warning("%s: the groups lost unequal shares to exclusions (%s).", row.contrast, sides)
+        elif row.variable.lower() not in map(str.lower, adjusted):
+            option = "--site-column" if row.variable == "site" else "--covariates"
+            logger.warning(
+                "%s: the groups differ in %s (%s), which the classifier may have found instead of the disease. See %s.",
+                *(row.contrast, row.variable, sides, option),
+            )

@@ -1,0 +1,35 @@
+"""What a study of scans has beyond a study of a table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_wmclass.atlases import Atlas, Template
+from bids_wmclass.group.extraction import Networks
+from bids_wmclass.registration.study import StudyTemplate
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelSpace:
+    template: StudyTemplate
+    members: int
+    write: Callable[[Path], None]
+    """Saves the template in a folder."""
+
+
+@dataclass(frozen=True, eq=False)
+class Imaging:
+    quality: pd.DataFrame
+    processing: Mapping[str, Any]
+    """The participant level's settings, which all scans share."""
+    steps: Mapping[str, int]
+    """For how many scans each step was done."""
+    standard: Template
+    wm_atlas: Atlas
+    networks: Networks
+    regions: list[str]
+    """Those that the networks were cut down to."""
+    space: VoxelSpace | None

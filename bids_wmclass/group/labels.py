@@ -1,0 +1,140 @@
+"""Labels as people type them, and the contrasts between them."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import pandas as pd
+
+from bids_wmclass.bids.group_names import contrast_label
+from bids_wmclass.bids.tables import listed, suggestion
+from bids_wmclass.errors import DataError
+from bids_wmclass.group.settings import MAX_GROUPS
+
+logger = logging.getLogger(__name__)
+
+_SEVERITY = {"nc": 0, "cn": 0, "hc": 0, "ctrl": 0, "control": 0, "mci": 1, "ad": 2}
+
+
+@dataclass(frozen=True)
+class Contrast:
+    case: str
+    control: str
+
+    @property
+    def classes(self) -> tuple[str, str]:
+        return self.control, self.case
+
+    @property
+    def file_label(self) -> str:
+        return contrast_label(self.case, self.control)
+
+    def __str__(self) -> str:
+        return f"{self.case}:{self.control}"
+
+
+def label_key(label: str) -> str:
+    """What `mci`, `MCI` and `MCI.` share, or `1` and `1.0`."""
+    words = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", words)
+
+
+def one_spelling(labels: pd.Series) -> pd.Series:
+    """Each label in the commonest of its spellings."""
+    counts = labels.value_counts()
+    commonest: dict[str, str] = {}
+    for label in sorted(counts.index, key=lambda label: (-counts[label], len(label), label)):
+        commonest.setdefault(label_key(label), label)
+    return labels.map({label: commonest[label_key(label)] for label in counts.index}).astype(object)
+
+
+def _one_typo_apart(first: str, second: str) -> bool:
+    """By one character added, lost or changed, or two swapped. Numbered groups and single letters are not."""
+    short, long = sorted((first, second), key=len)
+    if len(long) < 2 or re.sub(r"\d", "", short) == re.sub(r"\d", "", long):
+        return False
+    at = next((index for index, (a, b) in enumerate(zip(short, long, strict=False)) if a != b), len(short))
+    swapped = long[at : at + 2][::-1] + long[at + 2 :]
+    return short[at:] in (long[at + 1 :], swapped) or short[at + 1 :] == long[at + 1 :] and len(short) == len(long)
+
+
+def possible_typos(labels: pd.Series, owners: pd.Series) -> list[str]:
+    """A sentence for each label that is one typo from a commoner one."""
+    ranked = labels.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    return [
+        f"The label '{rare}' ({listed(owners[labels == rare].unique(), 4)}) is one typo from '{common}'."
+        for common, rare in combinations(ranked[: 5 * MAX_GROUPS], 2)
+        if _one_typo_apart(label_key(common), label_key(rare))
+        and not {label_key(common), label_key(rare)} <= _SEVERITY.keys()
+    ]
+
+
+def merge_controls(labels: pd.Series) -> pd.Series:
+    """Sites spell their controls differently."""
+    controls = Counter(label for label in sorted(labels.dropna()) if _SEVERITY.get(label_key(label)) == 0)
+    if len(controls) < 2:
+        return labels
+    kept = controls.most_common(1)[0][0]
+    logger.warning("The labels %s all name controls, and are taken as one group, %s.", listed(controls), kept)
+    return labels.replace(dict.fromkeys(controls, kept))
+
+
+def same_group(first: str, second: str) -> bool:
+    """Across cohorts, which may spell their controls differently."""
+    first, second = label_key(first), label_key(second)
+    return _SEVERITY.get(first, first) == _SEVERITY.get(second, second)
+
+
+def find_label(name: str, labels: Iterable[str], codes: Mapping[str, str]) -> str | None:
+    """The cohort's own spelling of a name or numeric code."""
+    by_key = {label_key(label): label for label in labels}
+    return by_key.get(label_key(name)) or by_key.get(label_key(codes.get(label_key(name), name)))
+
+
+def _parse_contrast(text: str, labels: Sequence[str], codes: Mapping[str, str], source: str) -> Contrast:
+    # A label may hold a colon itself.
+    splits = [(text[: colon.start()], text[colon.end() :]) for colon in re.finditer(":", text)]
+    for names in splits:
+        case, control = (find_label(name, labels, codes) for name in names)
+        if case and control:
+            if case == control:
+                raise DataError(f"--contrast {text} names one group twice. Name two groups.")
+            return Contrast(case, control)
+    if not splits:
+        raise DataError(f"--contrast {text} needs the form CASE:CONTROL. The labels are {listed(labels)}.")
+    unknown = next(name for name in splits[0] if not find_label(name, labels, codes))
+    raise DataError(
+        f"--contrast {text}: nobody has the label '{unknown}' in {source}. "
+        f"The labels are {listed(labels)}.{suggestion(unknown, labels)}"
+    )
+
+
+def choose_contrasts(
+    asked: Sequence[str], labels: Sequence[str], codes: Mapping[str, str], source: str, typos: Sequence[str]
+) -> tuple[Contrast, ...]:
+    """Those asked for, or else every pair of the usual labels with the later stage as the case."""
+    if len(labels) < 2:
+        found = f"only one class, {labels[0]}" if labels else "no label for any scan"
+        raise DataError(f"There is {found}, in {source}. Classifying needs at least two groups: check the labels.")
+    if asked:
+        contrasts = tuple(dict.fromkeys(_parse_contrast(text, labels, codes, source) for text in asked))
+        if len({label for contrast in contrasts for label in contrast.classes}) > MAX_GROUPS:
+            raise DataError(f"--contrast names more than the limit of {MAX_GROUPS} groups. Run them in parts.")
+        return contrasts
+    if others := [label for label in labels if label_key(label) not in _SEVERITY]:
+        raise DataError(
+            " ".join(
+                [
+                    f"There are labels other than NC, MCI and AD in {source}: {listed(others)}.",
+                    *typos[:3],
+                    f"Correct them, or say which is the case with --contrast CASE:CONTROL (labels: {listed(labels)}).",
+                ]
+            )
+        )
+    ordered = sorted(labels, key=lambda label: _SEVERITY[label_key(label)])
+    pairs = sorted(combinations(range(len(ordered)), 2), key=lambda pair: (-pair[1], pair[0]))
+    return tuple(Contrast(ordered[case], ordered[control]) for control, case in pairs)

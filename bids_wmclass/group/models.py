@@ -1,0 +1,138 @@
+"""Saved models: JSON and plain arrays, so that opening one runs no code."""
+
+import hashlib
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_wmclass import __version__, learn
+from bids_wmclass.bids.files import atomic, read_json, write_json
+from bids_wmclass.bids.group_names import GroupFiles, ModelFiles, saved_models
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import DataError, NoInputError
+from bids_wmclass.group.confounds import Coding, coding_of
+from bids_wmclass.group.extraction import needs
+from bids_wmclass.group.imaging import Imaging
+from bids_wmclass.group.labels import Contrast
+from bids_wmclass.group.study import Finding, Study, rows_of
+
+MODEL_FORMAT = 1
+MAX_MODEL_BYTES = 8 * 2**30
+_OWN_ARRAYS = ("feature_names", "training_digests")
+
+
+@dataclass(frozen=True, eq=False)
+class SavedModel:
+    files: ModelFiles
+    contrast: Contrast
+    analysis: str
+    estimator: learn.Model
+    feature_names: list[str]
+    training_digests: frozenset[str]
+    """Of each training scan's features, which tell a scan that the model has seen whatever its ID."""
+    unused_features: list[str]
+    """Columns of the training table that were left out."""
+    label_column: str
+    site_column: str | None
+    covariates: Coding
+    processing: Mapping[str, Any] | None
+    """The participant level's settings. None for a model of a table."""
+    graph_measure: str
+    regions: list[str]
+    cross_validated: float
+
+
+def row_digests(values: Array) -> list[str]:
+    return [hashlib.sha256(np.nan_to_num(row.astype(np.float32)).tobytes()).hexdigest()[:16] for row in values]
+
+
+def save_model(output: GroupFiles, study: Study, finding: Finding, imaging: Imaging | None) -> None:
+    """Fit the analysis on everyone in its contrast, and write it with all that is needed to apply it."""
+    contrast, analysis, settings = finding.contrast, finding.analysis, study.settings
+    files, features, method = (
+        output.model(contrast.file_label, analysis),
+        study.features(analysis),
+        study.method(analysis),
+    )
+    sample = study.sample(contrast.classes, features)
+    estimator, arrays = learn.fit_model(sample, method, finding.result, seed=settings.seed).to_data()
+    own = dict(zip(_OWN_ARRAYS, map(np.array, (features.names, row_digests(sample.features))), strict=True))
+    with atomic(files.arrays) as partial, partial.open("wb") as stream:
+        np.savez(stream, allow_pickle=False, **arrays, **own)
+    if imaging and imaging.space and needs([analysis], "voxel"):
+        imaging.space.write(files.template)
+    performance = asdict(finding.result.metrics) | {"p_value": finding.test.p_value if finding.test else None}
+    description = {
+        "FormatVersion": MODEL_FORMAT,
+        "SoftwareVersion": __version__,
+        "Case": contrast.case,
+        "Control": contrast.control,
+        "Analysis": analysis,
+        "Method": {"name": type(method).__name__, **asdict(method)},
+        "Performance": performance | {"validation": finding.result.scheme},
+        "LabelColumn": settings.label_column,
+        "SiteColumn": settings.site_column,
+        "Covariates": coding_of(study.cohort.covariates.loc[rows_of(study.cohort, contrast.classes).index]),
+        "Processing": dict(imaging.processing) if imaging else None,
+        "GraphMeasure": settings.graph_measure,
+        "NetworkRegions": imaging.regions if imaging and needs([analysis], "network") else [],
+        "UnusedFeatures": [] if imaging else study.dropped["name"].tolist(),
+        "Estimator": estimator,
+    }
+    write_json(files.description, description)
+
+
+def _read_arrays(path: Path) -> dict[str, Array]:
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_MODEL_BYTES:
+            raise ValueError(f"its arrays are larger than the limit of {MAX_MODEL_BYTES // 2**30} GB")
+    with np.load(path, allow_pickle=False) as stored:
+        return dict(stored)
+
+
+def _load(files: ModelFiles) -> SavedModel:
+    content = read_json(files.description)
+    if content.get("FormatVersion") != MODEL_FORMAT:
+        raise DataError(
+            f"{files.description} has format version {content.get('FormatVersion')}, and this release reads version "
+            f"{MODEL_FORMAT}. Upgrade bids_wmclass, or train the model again."
+        )
+    try:
+        arrays = _read_arrays(files.arrays)
+        names, digests = (arrays.pop(name).tolist() for name in _OWN_ARRAYS)
+        return SavedModel(
+            files,
+            Contrast(content["Case"], content["Control"]),
+            content["Analysis"],
+            learn.Model.from_data(content["Estimator"], arrays),
+            names,
+            frozenset(digests),
+            list(content["UnusedFeatures"]),
+            content["LabelColumn"],
+            content["SiteColumn"],
+            dict(content["Covariates"]),
+            content["Processing"],
+            content["GraphMeasure"],
+            list(content["NetworkRegions"]),
+            float(content["Performance"]["balanced_accuracy"]),
+        )
+    except (KeyError, TypeError, ValueError, EOFError, FileNotFoundError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"The model in {files.folder} is damaged ({error}). Copy the whole folder again.") from error
+
+
+def load_models(folder: Path, *, of_images: bool) -> list[SavedModel]:
+    models = [_load(files) for files in saved_models(folder)]
+    if not models:
+        raise NoInputError(f"There is no saved model in {folder}. Give a run's models folder, or one folder inside it.")
+    for model in models:
+        if (model.processing is not None) != of_images:
+            trained, command = (
+                ("a table", "wmclass predict") if of_images else ("scans", "the group level's --apply-model")
+            )
+            raise DataError(f"The model in {model.files.folder} was trained on {trained}. Apply it with {command}.")
+    return models

@@ -1,0 +1,12 @@
+"""What a command has to show when it ends."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    table: pd.DataFrame
+    report: Path | None = None

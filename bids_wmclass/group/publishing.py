@@ -1,0 +1,99 @@
+"""A run's outputs appear together or not at all, so that a failed run leaves the previous results whole."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bids_wmclass import __version__
+from bids_wmclass.bids.files import read_json, write_json
+from bids_wmclass.bids.group_names import GroupFiles
+from bids_wmclass.bids.names import FORMAT_VERSION
+from bids_wmclass.bids.tables import listed
+from bids_wmclass.errors import OutputError
+from bids_wmclass.group.settings import GroupSettings
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.rename(target)
+
+
+def _roll_back(files: GroupFiles) -> None:
+    """Undo an exchange that did not finish. Its journal lists what was there before, and goes when it is done."""
+    if files.journal.exists():
+        before = read_json(files.journal)["Outputs"]
+        for live, old in zip(files.outputs(), files.previous.outputs(), strict=True):
+            if old.exists() or live.name not in before:
+                _remove(live)
+                _move(old, live)
+        files.journal.unlink()
+    _remove(files.previous.root)
+
+
+def claim(files: GroupFiles) -> None:
+    """Before any work: repair what a killed run left, and refuse to replace files that this command did not write."""
+    present = [path.name for path in files.outputs() if path.exists()]
+    if files.record.exists():
+        ours = read_json(files.record).get("Kind") == files.kind
+    else:
+        ours = files.journal.exists() or not present
+    if not ours:
+        raise OutputError(
+            f"{files.record.parent} holds {listed(present)}, which this command would replace but did not write. "
+            "Choose another output folder."
+        )
+    _roll_back(files)
+
+
+@contextmanager
+def publishing(files: GroupFiles) -> Iterator[GroupFiles]:
+    """Files to write to, which take the place of the last run's if the block succeeds."""
+    _remove(files.staged.root)
+    try:
+        yield files.staged
+        write_json(files.journal, {"Outputs": [path.name for path in files.outputs() if path.exists()]})
+        # The main table leaves first and arrives last: whoever finds it finds all that goes with it.
+        for live, old in reversed(list(zip(files.outputs(), files.previous.outputs(), strict=True))):
+            _move(live, old)
+        for new, live in zip(files.staged.outputs(), files.outputs(), strict=True):
+            _move(new, live)
+        files.journal.unlink()
+    finally:
+        _roll_back(files)
+        _remove(files.staged.root)
+
+
+def write_record(files: GroupFiles, settings: GroupSettings, **details: Any) -> None:
+    options = {name: str(value) if isinstance(value, Path) else value for name, value in asdict(settings).items()}
+    versions = {"FormatVersion": FORMAT_VERSION, "SoftwareVersion": __version__}
+    write_json(files.record, {"Kind": files.kind, **versions, "Settings": options, **details})
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """What the terminal warns of also belongs in the report."""
+    messages: list[str] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.getMessage() not in messages:
+                messages.append(record.getMessage())
+
+    logger, handler = logging.getLogger("bids_wmclass"), Collector(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,48 @@
+"""What a group run is asked to do. This module imports nothing heavy, so that --help stays quick."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+ANALYSES = ("network", "roi", "voxel", "relieff", "combined")
+TABLE_METHODS = ("svm", "rfe", "relieff", "auto")
+GRAPH_MEASURES = ("clustering", "onnela", "degree", "strength", "betweenness")
+MAX_PERMUTATIONS = 100_000
+MAX_GROUPS = 20
+
+
+@dataclass(frozen=True)
+class GroupSettings:
+    """The options of the group level and of `wmclass classify`, which docs/group.md explains."""
+
+    label_column: str = "group"
+    contrasts: tuple[str, ...] = ()
+    """Each is CASE:CONTROL. None means every pair of the usual labels."""
+    analyses: tuple[str, ...] = ANALYSES
+    """Of ANALYSES for images, of TABLE_METHODS for a table."""
+    covariates: tuple[str, ...] = ()
+    site_column: str | None = None
+    visits: str = "first"
+    exclude: Path | None = None
+    impute_all: bool = False
+
+    permutations: int = 99
+    folds: int = 10
+    repeats: int | None = None
+    tuning: str = "balanced_accuracy"
+    feature_counts: tuple[int, ...] = ()
+    """How many features ReliefF may keep. None means the learner's own choices."""
+    multiclass: bool = True
+    comparisons: bool = False
+    show_biased: bool = False
+    seed: int = 0
+
+    keep_flagged: bool = False
+    max_motion: float = 2.0
+    graph_measure: str = "clustering"
+    template_scans: int = 30
+    template_group: str | None = None
+
+    apply_model: Path | None = None
+    prepare_only: bool = False
+    permutation_shard: tuple[int, int] | None = None
+    """This task's number, counted from 1, and the number of tasks."""

@@ -1,0 +1,207 @@
+"""The group report's charts. Each function returns its figure and the numbers that it shows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from bids_wmclass.atlases import readable_name
+from bids_wmclass.bids.names import NETWORK_MEASURES
+from bids_wmclass.reports.group_text import p_text, word
+from bids_wmclass.reports.page import PALETTE
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bids_wmclass",
+    "font.size": 10,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": f"cycler(color={[colour[1:] for colour in PALETTE]})",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "figure.constrained_layout.use": True,
+}
+GREY = "#8a93a0"
+_CASE, _CONTROL = PALETTE[5], PALETTE[0]
+_SQUARE = (4.0, 3.9)
+_LONGEST_LABEL = 36
+_TOP_FEATURES = 12
+_GOLDEN = 0.618034
+
+Drawing = tuple[Figure, pd.DataFrame]
+Colours = Mapping[str, str]
+"""Of each analysis."""
+
+
+def short(label: str, longest: int = _LONGEST_LABEL) -> str:
+    return label if len(label) <= longest else f"{label[: longest - 1]}…"
+
+
+def _canvas(size: tuple[float, float]) -> tuple[Figure, Axes]:
+    figure = Figure(size)
+    return figure, figure.add_subplot()
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), list(map(short, names)))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def _spread(count: int, height: float) -> np.ndarray:
+    """Even offsets that keep points from hiding each other."""
+    return (np.arange(count) * _GOLDEN % 1 - 0.5) * height
+
+
+def _dots(count: int) -> dict[str, Any]:
+    return {"marker": "o", "linestyle": "", "markeredgewidth": 0, "markersize": 5 if count < 60 else 2.5, "alpha": 0.7}
+
+
+def summary(results: pd.DataFrame, baselines: pd.DataFrame, colours: Colours) -> Drawing:
+    columns = ["contrast", "analysis", "balanced_accuracy", "ci_low", "ci_high"]
+    numbers = pd.concat([results, baselines.assign(analysis="baseline")], ignore_index=True)[columns]
+    contrasts, names = numbers.contrast.unique(), list(numbers.analysis.unique())
+    across = min(len(contrasts), 3)
+    down = -(-len(contrasts) // across)
+    figure = Figure((1.0 + 3.4 * max(across, 1.5), down * (1.0 + 0.3 * len(names))))
+    for number, contrast in enumerate(contrasts):
+        axes = figure.add_subplot(down, across, number + 1)
+        axes.axvline(0.5, color=GREY, linestyle=":")
+        for row in numbers[numbers.contrast == contrast].itertuples():
+            place, colour = names.index(row.analysis), colours.get(row.analysis, GREY)
+            axes.plot([row.ci_low, row.ci_high], [place, place], color=colour, linewidth=2.5)
+            axes.plot(row.balanced_accuracy, place, "o", color=colour, markersize=8, clip_on=False)
+        _name_rows(axes, names if number % across == 0 else [""] * len(names))
+        axes.set(xlim=(0, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1], title=short(contrast), xlabel="Balanced accuracy")
+    return figure, numbers
+
+
+def _mean_roc(folds: pd.DataFrame, case: str) -> np.ndarray:
+    """The sensitivity as each control in turn is passed, averaged over repeats. Its mean is the AUC."""
+    curves = []
+    for _, repeat in folds.groupby("repeat"):
+        cases, controls = (np.sort(repeat.decision[(repeat.group == case) == wanted]) for wanted in (True, False))
+        below = np.searchsorted(cases, controls[::-1], "left") + np.searchsorted(cases, controls[::-1], "right")
+        curves.append(1 - below / (2 * len(cases)))
+    return np.mean(curves, axis=0)
+
+
+def roc(results: pd.DataFrame, folds: pd.DataFrame, colours: Colours) -> Drawing:
+    figure, axes = _canvas(_SQUARE)
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":")
+    parts = []
+    for order, row in enumerate(results.itertuples()):
+        steps = _mean_roc(folds[folds.analysis == row.analysis], row.case)
+        false, true = np.linspace(0, 1, len(steps) + 1).repeat(2), np.r_[0, steps.repeat(2), 1]
+        # Thinner lines on top, since curves often coincide.
+        width = 1.4 + 0.5 * (len(results) - 1 - order)
+        axes.plot(false, true, color=colours[row.analysis], linewidth=width, label=f"{row.analysis}, AUC {row.auc:.2f}")
+        parts.append(pd.DataFrame({"analysis": row.analysis, "false_positive_rate": false, "sensitivity": true}))
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel="1 − specificity", ylabel="Sensitivity")
+    axes.legend(loc="lower right", frameon=True, edgecolor="none", handlelength=1.2)
+    return figure, pd.concat(parts)
+
+
+def null(results: pd.DataFrame, permutations: pd.DataFrame, colours: Colours) -> Drawing:
+    figure, axes = _canvas(_SQUARE)
+    for place, row in enumerate(results.itertuples()):
+        observed, *scores = permutations.score[permutations.analysis == row.analysis]
+        axes.plot(scores, place + _spread(len(scores), 0.55), color=GREY, **_dots(len(scores)))
+        axes.plot([observed] * 2, [place - 0.36, place + 0.36], color=colours[row.analysis], linewidth=4)
+    _name_rows(axes, [f"{row.analysis}\np = {p_text(row.p_value)}" for row in results.itertuples()])
+    axes.set(xlim=(-0.03, 1.03), xlabel="Balanced accuracy, one repeat")
+    return figure, permutations
+
+
+def scores(results: pd.DataFrame, predictions: pd.DataFrame) -> Drawing:
+    figure, axes = _canvas(_SQUARE)
+    first = results.iloc[0]
+    largest = predictions.decision.abs().groupby(predictions.analysis).transform("max")
+    numbers = predictions[["analysis", "participant_id", "group", "decision"]]
+    numbers = numbers.assign(scaled=predictions.decision / largest.where(largest > 0, 1))
+    places = numbers.analysis.map({name: place for place, name in enumerate(results.analysis)})
+    handles = []
+    for group, colour, shift, marker in ((first.control, _CONTROL, -0.18, "o"), (first.case, _CASE, 0.18, "^")):
+        own = numbers.group == group
+        heights = places[own] + shift + _spread(own.sum(), 0.28)
+        handles += axes.plot(
+            numbers.scaled[own], heights, color=colour, **_dots(own.sum() // len(results)) | {"marker": marker}
+        )
+    axes.axvline(0, color=GREY, linestyle=":")
+    _name_rows(axes, list(results.analysis))
+    axes.set(xlim=(-1.08, 1.08), xticks=[-1, 0, 1], xlabel="Held-out score, scaled")
+    figure.legend(handles, [short(first.control, 16), short(first.case, 16)], loc="outside upper right", ncols=2)
+    return figure, numbers
+
+
+def confusion(numbers: pd.DataFrame, colours: Colours) -> Drawing:
+    """A matrix for each analysis, side by side on one pair of axes."""
+    groups, analyses = list(numbers.group.unique()), list(numbers.analysis.unique())
+    pitch = len(groups) + 0.5
+    figure, axes = _canvas((1.3 + 0.8 * pitch * len(analyses), 1.0 + 0.42 * len(groups)))
+    shares = numbers["count"] / numbers.groupby(["analysis", "group"])["count"].transform("sum")
+    for (analysis, group, predicted, count), share in zip(
+        numbers[["analysis", "group", "predicted", "count"]].to_numpy(), shares, strict=True
+    ):
+        x, y = analyses.index(analysis) * pitch + groups.index(predicted), groups.index(group)
+        fill = to_rgba(colours[analysis], 0.04 + 0.6 * float(np.clip(share, 0, 1)))
+        axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=fill, edgecolor="white"))
+        axes.text(x, y, f"{count:.1f}".removesuffix(".0"), ha="center", va="center")
+    for number, analysis in enumerate(analyses):
+        axes.text(number * pitch + (len(groups) - 1) / 2, -0.62, analysis, ha="center", va="bottom")
+    columns = [number * pitch + column for number in range(len(analyses)) for column in range(len(groups))]
+    axes.set_xticks(columns, [short(group, 8) for group in groups] * len(analyses))
+    _name_rows(axes, [short(group, 14) for group in groups])
+    axes.set(xlim=(-0.55, columns[-1] + 0.55), ylim=(len(groups) - 0.5, -1.2), xlabel="Predicted", ylabel="True")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    return figure, numbers
+
+
+def by_region(selected: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The regions that were selected most, by networks."""
+    table = selected.pivot_table("selection_frequency", "region", "network", "sum", fill_value=0)
+    table = table.reindex(columns=list(NETWORK_MEASURES), fill_value=0)
+    return table.loc[table.sum(axis=1).nlargest(most).index]
+
+
+def stacked_frequency(selected: pd.DataFrame, most: int) -> Drawing:
+    table = by_region(selected, most)
+    figure, axes = _canvas((6.2, 3.2))
+    starts = table.cumsum(axis=1) - table
+    for network in table:
+        axes.barh(range(len(table)), table[network], left=starts[network], label=word(network))
+    _name_rows(axes, [f"{readable_name(region)}  {rank}" for rank, region in enumerate(table.index, 1)])
+    axes.set_xlabel("Share of models, summed over networks")
+    axes.set_xlim(0, 1.03 * table.sum(axis=1).max())
+    figure.legend(loc="outside right upper", handlelength=1)
+    return figure, table.reset_index()
+
+
+def frequency(selected: pd.DataFrame, colour: str) -> Drawing:
+    numbers = selected.head(_TOP_FEATURES)[["feature", "selection_frequency", "descriptive_p_value"]]
+    figure, axes = _canvas((6.0, 0.8 + 0.24 * len(numbers)))
+    axes.barh(range(len(numbers)), numbers.selection_frequency, color=colour)
+    _name_rows(axes, list(numbers.feature))
+    axes.set(xlim=(0, 1), xlabel="Share of models that use it")
+    return figure, numbers
+
+
+def feature_curve(curve: pd.DataFrame, unit: str) -> Drawing:
+    figure, axes = _canvas((6.0, 3.2))
+    handles, contrasts = [], list(curve.contrast.unique())
+    for order, contrast in enumerate(contrasts):
+        own = curve[curve.contrast == contrast]
+        handles += axes.plot(own.features, own.balanced_accuracy, marker="os^Dv"[order % 5], clip_on=False)
+    axes.axhline(0.5, color=GREY, linestyle=":")
+    axes.set(ylim=(min(0.4, curve.balanced_accuracy.min()), 1.02), xticks=curve.features.unique())
+    axes.set(xlabel=f"Number of {unit}", ylabel="Balanced accuracy")
+    figure.legend(handles, [short(contrast, 20) for contrast in contrasts], loc="outside right upper")
+    return figure, curve[["contrast", "features", "balanced_accuracy", "ci_low", "ci_high"]]

@@ -1,0 +1,213 @@
+"""The group level: from finished scans to results, or to a saved model's predictions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bids_wmclass.bids.group_names import GroupFiles
+from bids_wmclass.bids.names import ScanFiles
+from bids_wmclass.bids.selection import Selection
+from bids_wmclass.bids.tables import listed
+from bids_wmclass.compute import Array
+from bids_wmclass.errors import DataError
+from bids_wmclass.group import cohort as cohorts
+from bids_wmclass.group import extraction, prediction, quality
+from bids_wmclass.group.cohort import Cohort
+from bids_wmclass.group.extraction import Networks, needs
+from bids_wmclass.group.features import FeatureSet, dropped_table, feature_faults, gap_faults
+from bids_wmclass.group.imaging import Imaging, VoxelSpace
+from bids_wmclass.group.models import SavedModel, load_models
+from bids_wmclass.group.outcome import Outcome
+from bids_wmclass.group.publishing import claim, collected_warnings
+from bids_wmclass.group.scans import Candidates, draw_members, find_candidates, set_aside_members
+from bids_wmclass.group.settings import GroupSettings
+from bids_wmclass.group.study import Study, check_contrasts
+from bids_wmclass.group.training import train
+from bids_wmclass.progress import Progress
+from bids_wmclass.registration.study import StudyTemplate
+from bids_wmclass.workflows.references import References, identity
+from bids_wmclass.workflows.resources import Resources
+from bids_wmclass.workflows.template import normalise_scans, read_template, study_template, write_template
+
+_KINDS = {"network": "network features", "region": "regional features", "voxel": "voxels"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """A checked cohort. Nothing has been computed or written yet."""
+
+    settings: GroupSettings
+    candidates: Candidates
+    cohort: Cohort
+    records: Mapping[str, Mapping[str, Any]]
+    processing: Mapping[str, Any]
+    members: Sequence[ScanFiles] = ()
+    models: Sequence[SavedModel] = ()
+
+    @property
+    def scans(self) -> list[ScanFiles]:
+        return self.candidates.of(self.cohort.included)
+
+
+def _needed_references(references: References, analyses: Sequence[str]) -> dict[str, str]:
+    """As the participant level records them."""
+    needed = {"template": identity(references.template)}
+    if needs(analyses, "network"):
+        needed[f"networks-{references.atlas.name}"] = identity(references.atlas)
+    if needs(analyses, "region"):
+        needed[f"regions-{references.wm_atlas.name}"] = identity(references.wm_atlas)
+    return needed
+
+
+def _plan_training(candidates: Candidates, references: References, settings: GroupSettings) -> _Plan:
+    cohort = cohorts.label_scans(candidates.cohort(settings), candidates.roster, settings)
+    cohort = quality.exclude_failures(cohort, candidates.quality, settings, needs(settings.analyses, "network"))
+    cohort = cohorts.choose_visits(cohorts.require_adjustments(cohort, settings), settings)
+    if settings.template_group and needs(settings.analyses, "voxel"):
+        cohort, members = set_aside_members(cohort, candidates.roster, settings)
+        cohort = cohorts.keep_contrasted(cohort)
+    else:
+        cohort = cohorts.keep_contrasted(cohort)
+        members = draw_members(cohort.included, settings.template_scans, settings.seed)
+    cohorts.log_exclusions(cohort)
+    check_contrasts(cohort, settings)
+    records = quality.read_records(candidates.of(cohort.included))
+    everyone = records | quality.read_records(candidates.of(members))
+    processing = quality.shared_settings(everyone, _needed_references(references, settings.analyses))
+    return _Plan(settings, candidates, cohort, records, processing, candidates.of(members))
+
+
+def _plan_prediction(candidates: Candidates, references: References, settings: GroupSettings, folder: Path) -> _Plan:
+    models = prediction.chosen_models(load_models(folder, of_images=True), settings)
+    settings = prediction.settings_for(models, settings)
+    prediction.require_columns(candidates.roster, settings)
+    tracks = needs(settings.analyses, "network")
+    cohort = quality.exclude_failures(candidates.cohort(settings), candidates.quality, settings, tracks)
+    cohort = prediction.ready_to_predict(cohort, settings)
+    records = quality.read_records(candidates.of(cohort.included))
+    processing = quality.shared_settings(records, _needed_references(references, settings.analyses))
+    for model in models:
+        used = partial(_used_settings, analysis=model.analysis)
+        quality.require_same_processing(model.files.folder, used(model.processing or {}), used(processing))
+    return _Plan(settings, candidates, cohort, records, processing, models=models)
+
+
+def _used_settings(processing: Mapping[str, Any], analysis: str) -> dict[str, Any]:
+    """Without the atlases that this analysis does not use."""
+    unused = tuple(f"{source}s-" for source in ("network", "region") if not needs([analysis], source))
+    return {name: value for name, value in processing.items() if not name.startswith(unused)}
+
+
+def _plan(
+    bids_dir: Path, output_dir: Path, selection: Selection, references: References, settings: GroupSettings
+) -> _Plan:
+    candidates = find_candidates(bids_dir, output_dir, selection, labelled=not settings.apply_model)
+    if settings.apply_model:
+        return _plan_prediction(candidates, references, settings, settings.apply_model)
+    return _plan_training(candidates, references, settings)
+
+
+def check_cohort(
+    bids_dir: Path, output_dir: Path, selection: Selection, references: References, settings: GroupSettings
+) -> Outcome:
+    """Every check that needs no computing, and what would be done with each scan."""
+    cohort = _plan(bids_dir, output_dir, selection, references, settings).cohort
+    table = pd.concat([cohort.scans, cohort.unscanned], ignore_index=True).fillna("")
+    action = table.reason.map(lambda reason: f"leave out: {reason}" if reason else "use")
+    return Outcome(pd.DataFrame({"scan": cohorts.scan_names(table), "group": table.group, "action": action}))
+
+
+def _voxels(
+    plan: _Plan, template: StudyTemplate, files: GroupFiles, resources: Resources, progress: Progress
+) -> FeatureSet:
+    paths = normalise_scans(plan.scans, template, files.templates, resources, progress)
+    measures = extraction.MAP_MEASURES if "combined" in plan.settings.analyses else ("fa",)
+    return extraction.voxel_features([paths[own.scan] for own in plan.scans], template, measures)
+
+
+def _train(
+    plan: _Plan,
+    references: References,
+    files: GroupFiles,
+    resources: Resources,
+    progress: Progress,
+    warnings: list[str],
+) -> Outcome:
+    settings, groups = plan.settings, plan.cohort.included.group.to_numpy(str)
+    networks, regions, space = Networks(plan.scans, references.atlas), [], None
+    sources: dict[str, FeatureSet] = {}
+    dropped = []
+    if needs(settings.analyses, "network"):
+        faults = gap_faults(networks.uncovered(), groups, settings.impute_all)
+        dropped.append(dropped_table(networks.regions, faults, "network regions"))
+        regions = list(compress(networks.regions, faults == ""))
+        sources["network"] = networks.features(regions, settings.graph_measure)
+    if needs(settings.analyses, "region"):
+        sources["region"] = extraction.regional_features(plan.scans, references.wm_atlas)
+    if needs(settings.analyses, "voxel"):
+        template = study_template(plan.members, references.template, files.templates, resources, progress)
+        space = VoxelSpace(template, len(plan.members), partial(write_template, template=template))
+        sources["voxel"] = _voxels(plan, template, files, resources, progress)
+    if settings.prepare_only:
+        return Outcome(cohorts.cohort_table(plan.cohort))
+    for source in sources:
+        faults = feature_faults(sources[source], groups, settings.impute_all)
+        dropped.append(dropped_table(sources[source].names, faults, _KINDS[source]))
+        sources[source] = sources[source].take(faults == "")
+    # One analysis's copy of the voxels at a time.
+    features = lru_cache(1)(partial(extraction.analysis_features, sources=sources))
+    study = Study(plan.cohort, features, pd.concat(dropped), settings, files.cache, progress)
+    table, steps = quality.quality_table(plan.cohort, plan.candidates.quality), quality.steps_done(plan.records)
+    imaging = Imaging(table, plan.processing, steps, references.template, references.wm_atlas, networks, regions, space)
+    return train(study, files, warnings, imaging)
+
+
+def _apply(plan: _Plan, references: References, files: GroupFiles, resources: Resources, progress: Progress) -> Outcome:
+    networks = cache(Networks(plan.scans, references.atlas).features)
+    regional = cache(partial(extraction.regional_features, plan.scans, references.wm_atlas))
+    voxels: dict[str, FeatureSet] = {}
+
+    def features(model: SavedModel) -> Array:
+        sources = {}
+        if needs([model.analysis], "network"):
+            sources["network"] = networks(tuple(model.regions), model.graph_measure)
+        if needs([model.analysis], "region"):
+            sources["region"] = regional()
+        if needs([model.analysis], "voxel"):
+            template = read_template(model.files.template)
+            if template.key not in voxels:
+                voxels[template.key] = _voxels(plan, template, files, resources, progress)
+            sources["voxel"] = voxels[template.key]
+        found = extraction.analysis_features(model.analysis, sources)
+        columns = pd.Index(found.names).get_indexer(model.feature_names)
+        if lacking := list(compress(model.feature_names, columns < 0)):
+            raise DataError(
+                f"The derivatives lack {listed(lacking)}, which {model.files.folder} needs. Train it again."
+            )
+        return found.values[:, columns]
+
+    return prediction.apply_models(plan.models, plan.cohort, features, plan.settings, files.applied)
+
+
+def run_group_level(
+    bids_dir: Path,
+    output_dir: Path,
+    selection: Selection,
+    references: References,
+    settings: GroupSettings,
+    resources: Resources,
+    progress: Progress,
+) -> Outcome:
+    files = GroupFiles.of_derivatives(output_dir)
+    if not (settings.prepare_only or settings.permutation_shard):
+        claim(files.applied if settings.apply_model else files)
+    with collected_warnings() as warnings:
+        plan = _plan(bids_dir, output_dir, selection, references, settings)
+        if plan.models:
+            return _apply(plan, references, files, resources, progress)
+        return _train(plan, references, files, resources, progress, warnings)
