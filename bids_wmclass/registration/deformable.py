@@ -19,9 +19,9 @@ from bids_wmclass.registration.folding import squeeze_penalty, unfold
 from bids_wmclass.registration.metrics import local_correlation
 from bids_wmclass.registration.optimise import Cost, minimise
 from bids_wmclass.registration.sampling import Probe
-from bids_wmclass.registration.separable import along_axes
 from bids_wmclass.registration.warp import Warp
 from bids_wmclass.spatial import Grid, Image, resample, smooth
+from bids_wmclass.spatial.separable import along_axes
 
 _MARGIN_MM = 6.0
 _LEAST_NEARNESS = 0.05

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bids_wmclass.compute import Array
-from bids_wmclass.registration.separable import along_axes
+from bids_wmclass.spatial.separable import along_axes
 
 Metric = Callable[[Array], tuple[float, Array]]
 
