@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,3 +24,17 @@ def real_data():
 def oracle():
     """Finds an outside program by name, or skips the test."""
     return lambda program: shutil.which(program) or pytest.skip(f"{program} is not on PATH")
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs `bids-wmclass` or `wmclass` as a user does, and checks the exit code."""
+
+    def run(program, *arguments, expect=0, **options):
+        line = [Path(sys.executable).with_name(program), *map(str, arguments)]
+        result = subprocess.run(line, capture_output=True, text=True, **options)
+        assert result.returncode == expect, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run

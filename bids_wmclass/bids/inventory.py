@@ -221,6 +221,8 @@ def _why_unread(path: Path, distortion: bool, failed: bool) -> str:
         return "its scan has a problem"
     if not distortion:
         return "distortion is not corrected in this run"
+    if suffix_of(path) == "magnitude2":
+        return "one magnitude image is enough"
     if path.parent.name == "fmap":
         return "no IntendedFor or B0FieldIdentifier ties it to a diffusion scan, or another field map came first"
     return "no scan needs it, or it cannot be read"

@@ -19,7 +19,7 @@ _COLOURS = np.array([ImageColor.getrgb(colour) for colour in PALETTE[:-1]]) / 25
 _OUTLINE = _COLOURS[1]
 _WHITE_FA = 0.8
 _TEMPLATE_CONTOUR_FA = 0.3
-_SLAB_MM = 9.0
+_SLAB_MM = 12.0
 _POINTS_PER_SLAB = 150_000
 # Blue to yellow, lighter all the way.
 _HEAT = np.array([(0, 34, 78), (60, 78, 110), (125, 124, 120), (188, 174, 108), (254, 232, 56)])
@@ -70,6 +70,10 @@ def _slab(views: Views, streamlines: Streamlines, cut: Cut) -> Array:
     starts = starts[np.searchsorted(streamlines.offsets, starts, "right") % (len(starts) // _POINTS_PER_SLAB + 1) == 0]
     starts = starts[np.argsort(points[starts, axis], kind="stable")]
     steps = points[starts + 1] - points[starts]
+    if axis == SAGITTAL:
+        # Callosal fibres, seen end on, would hide the cingulum.
+        flat = abs(steps[:, axis]) < 0.5 * np.linalg.norm(steps, axis=1)
+        starts, steps = starts[flat], steps[flat]
     light = 0.75 + 0.35 * (points[starts, axis] - centre[axis]) / _SLAB_MM
     colours = abs(steps) * (light / np.linalg.norm(steps, axis=1))[:, None]
     along = (points[starts] - centre)[:, None] + np.array([0, 1 / 3, 2 / 3])[:, None] * steps[:, None]

@@ -10,6 +10,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import resource
 import shutil
 import signal
 import statistics
@@ -88,6 +89,7 @@ class _TaskInputs(TraitedSpec):
 
 class _TaskOutputs(TraitedSpec):
     failure = traits.Any()
+    peak_gb = traits.Float()
 
 
 class RunTask(SimpleInterface):
@@ -97,6 +99,9 @@ class RunTask(SimpleInterface):
     def _run_interface(self, runtime: Any) -> Any:
         with thread_limit(self.inputs.threads):
             self._results["failure"] = self.inputs.failure or _attempt(self.inputs.task)
+        # The worker's most so far: kilobytes on Linux, bytes on macOS.
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        self._results["peak_gb"] = peak / (2**30 if sys.platform == "darwin" else 2**20)
         return runtime
 
 
@@ -196,10 +201,13 @@ def _run_graph(
     def note(node: Node, status: str) -> None:
         if status == "start":
             return
-        failure = node.result.outputs.failure if status == "end" else Failure(node.inputs.task.name, _KILLED)
-        if failure:
-            failures.setdefault(node.inputs.chain, failure)
-        logger.debug("%s: %s %s", node.inputs.chain, node.inputs.task.name, "failed" if failure else "done")
+        chain, task, result = node.inputs.chain, node.inputs.task.name, node.result if status == "end" else None
+        if result and not result.outputs.failure:
+            logger.debug(
+                "%s: %s done in %.2f s, peak %.2f GB", chain, task, result.runtime.duration, result.outputs.peak_gb
+            )
+        else:
+            failures.setdefault(chain, result.outputs.failure if result else Failure(task, _KILLED))
         advance(1)
 
     base_dir = tempfile.mkdtemp(dir=resources.work_dir)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bids_wmclass.atlases import Atlas
+from bids_wmclass.atlases import Atlas, readable_name
 from bids_wmclass.atlases.regional import MIN_COVERAGE, regional_table
 from bids_wmclass.bids.files import write_json
 from bids_wmclass.bids.gradient_files import read_fsl_gradients, write_fsl_gradients
@@ -17,6 +17,7 @@ from bids_wmclass.bids.images import open_nifti, read_image, write_nifti
 from bids_wmclass.bids.names import NETWORK_MEASURES, TENSOR_SCALARS, atlas_description, with_extension
 from bids_wmclass.bids.series import load_run
 from bids_wmclass.bids.sources import load_sources
+from bids_wmclass.bids.tables import listed
 from bids_wmclass.bids.tractogram import read_tractogram, write_tractogram
 from bids_wmclass.connectome.networks import build_networks
 from bids_wmclass.connectome.tracking import track
@@ -55,6 +56,7 @@ def preprocess_stage(job: Job, out: Outputs) -> Findings:
     out.image(
         files.preprocessed,
         result.image,
+        Description="The runs, corrected and merged as Steps says.",
         SkullStripped=False,
         Steps=[asdict(step) for step in result.steps],
         GradientFix=result.gradient_fix,
@@ -135,8 +137,8 @@ def _place_atlas(job: Job, out: Outputs, atlas: Atlas, mask: Image) -> tuple[Ima
     write_json(atlas_description(files.root, atlas.name), atlas.description)
     present = np.bincount(labels.data.ravel(), minlength=max(atlas.regions) + 1) > 0
     coverage = {label: share if present[label] else 0.0 for label, share in coverage.items()}
-    missing = sum(share < MIN_COVERAGE for share in coverage.values())
-    warning = f"{missing} of {len(atlas.regions)} {atlas.name} regions are not covered by the scan, and are n/a."
+    missing = [readable_name(name) for label, name in atlas.regions.items() if coverage[label] < MIN_COVERAGE]
+    warning = f"The scan does not cover {len(missing)} {atlas.name} regions, which are n/a: {listed(missing)}."
     return labels, coverage, [warning] * bool(missing)
 
 

@@ -44,7 +44,8 @@ def test_a_failure_or_a_killed_worker_stops_only_its_own_chain(run, tmp_path):
     }
     chains = {name: [fault, partial(note, tmp_path / name)] for name, fault in faults.items()}
     failures = run({"first": [partial(note, tmp_path / "first")], **chains, "last": [partial(note, tmp_path / "last")]})
-    assert {name: failure.exit_code for name, failure in failures.items()} == {
+    codes = {name: failure.exit_code for name, failure in failures.items()}
+    assert codes == {
         "data": 65,
         "bug": 65,
         "disk": 74,

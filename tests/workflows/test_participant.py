@@ -1,0 +1,188 @@
+"""Whole runs on simulated scans: what is written, and what survives faults."""
+
+import hashlib
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_wmclass.bids.simulated import write_cohort
+from bids_wmclass.simulate.settings import CohortSettings
+from tests.datasets import add_dwi, new_dataset
+
+pytestmark = pytest.mark.slow
+
+PROMISED = [
+    *(f"desc-preproc_dwi.{ending}" for ending in ("nii.gz", "bval", "bvec", "json")),
+    "desc-brain_mask.nii.gz",
+    "desc-confounds_timeseries.tsv",
+    *(f"model-tensor_param-{name}_dwimap.nii.gz" for name in ("fa", "md", "rd", "l1", "l2", "l3", "tensor")),
+    *(f"space-MNI152NLin2009aSym_model-tensor_param-{name}_dwimap.nii.gz" for name in ("fa", "md")),
+    "from-dwi_to-MNI152NLin2009aSym_mode-image_xfm.nii.gz",
+    "from-MNI152NLin2009aSym_to-dwi_mode-image_xfm.nii.gz",
+    "atlas-AAL_dseg.nii.gz",
+    "atlas-JHU_dseg.nii.gz",
+    "atlas-JHU_stats.tsv",
+    "tract-wholebrain_track-tensor_tractogram.trx",
+    *(f"atlas-AAL_meas-{name}_relmat.tsv" for name in ("count", "fa", "md", "l1", "l2", "l3")),
+    "desc-image_qc.tsv",
+]
+
+
+def contents(root):
+    files = (path for path in root.rglob("*") if path.is_file() and path.parent.name != "logs")
+    return {str(path.relative_to(root)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def only(root, ending):
+    (path,) = root.glob(f"sub-*/dwi/*{ending}")
+    return path
+
+
+@pytest.fixture(scope="module")
+def bids(tmp_path_factory):
+    root = tmp_path_factory.mktemp("raw") / "étude 1"
+    write_cohort(root, CohortSettings(per_group=1, groups=("AD",), seed=11))
+    return root
+
+
+@pytest.fixture(scope="module")
+def clean(bids, command, tmp_path_factory):
+    output, before = tmp_path_factory.mktemp("clean") / "dérivés 1", contents(bids)
+    command("bids-wmclass", bids, output, "participant", "--nprocs", 2)
+    assert contents(bids) == before
+    return output
+
+
+@pytest.fixture
+def copy(clean, tmp_path):
+    return shutil.copytree(clean, tmp_path / "out")
+
+
+def test_every_promised_file_is_written_and_nothing_is_left_behind(bids, clean):
+    (subject,) = (path.name for path in bids.glob("sub-*"))
+    assert [name for name in PROMISED if not (clean / subject / "dwi" / f"{subject}_{name}").exists()] == []
+    atlases = {"atlas-AAL_description.json", "atlas-JHU_description.json"}
+    expected = {".bidsignore", "dataset_description.json", "logs", subject, f"{subject}.html", *atlases}
+    assert {path.name for path in clean.iterdir()} == expected
+    raw, labels = nib.load(only(bids, "dwi.nii.gz")), nib.load(only(clean, "atlas-AAL_dseg.nii.gz"))
+    assert labels.shape == raw.shape[:3]
+    np.testing.assert_allclose(labels.affine, raw.affine)
+    assert np.unique(labels.dataobj).tolist() == list(range(91))
+    assert pd.read_csv(only(clean, "meas-fa_relmat.tsv"), sep="\t").shape == (90, 90)
+    assert pd.read_csv(only(clean, "qc.tsv"), sep="\t").gradient_fix.tolist() == ["none"]
+    sidecar = json.loads(only(clean, "desc-preproc_dwi.json").read_text())
+    assert sidecar["Sources"] == [f"bids:raw:{subject}/dwi/{subject}_dwi.nii.gz"]
+    assert sidecar["Settings"]["denoise"] is True
+
+
+def test_the_official_validator_finds_no_error(clean, command):
+    report = json.loads(command("bids-validator-deno", clean, "--format", "json").stdout)
+    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
+    assert report["summary"]["totalFiles"] > 5
+
+
+def test_a_finished_scan_is_skipped_untouched(bids, copy, command):
+    stamps = {path: path.stat().st_mtime_ns for path in copy.glob("sub-*/**/*")}
+    assert "0 done, 1 skipped" in command("bids-wmclass", bids, copy, "participant").stdout
+    assert stamps == {path: path.stat().st_mtime_ns for path in copy.glob("sub-*/**/*")}
+
+
+@pytest.mark.parametrize(
+    ("options", "stages"),
+    [
+        (["--skip", "unring"], "preprocess, tensor, register, track, networksAAL, regionsJHU, report"),
+        (["--angle", "30"], "track, networksAAL, report"),
+        (["--wm-atlas", "AAL"], "regionsAAL, report"),
+    ],
+)
+def test_a_changed_setting_redoes_what_it_affects(bids, clean, command, options, stages):
+    assert f"would run {stages}\n" in command("bids-wmclass", bids, clean, "participant", "--dry-run", *options).stdout
+
+
+def test_an_added_atlas_stays_until_what_it_was_made_from_changes(bids, copy, command):
+    command("bids-wmclass", bids, copy, "participant", "--atlas", "JHU")
+    assert len(list(copy.glob("sub-*/dwi/*count_relmat.tsv"))) == 2
+    command("bids-wmclass", bids, copy, "participant", "--angle", "30")
+    assert "atlas-AAL" in only(copy, "count_relmat.tsv").name
+
+
+def test_a_changed_input_is_redone_and_its_repair_is_stated(bids, clean, copy, command, tmp_path):
+    changed = shutil.copytree(bids, tmp_path / "bids")
+    np.savetxt(only(changed, "dwi.bvec"), np.loadtxt(only(bids, "dwi.bvec")) * [[1], [-1], [1]])
+    result = command("bids-wmclass", changed, copy, "participant")
+    (fix,) = pd.read_csv(only(copy, "qc.tsv"), sep="\t").gradient_fix
+    assert fix == json.loads(only(copy, "desc-preproc_dwi.json").read_text())["GradientFix"] != "none"
+    for text in (
+        result.stderr,
+        next(copy.glob("*.html")).read_text(),
+        "".join(map(Path.read_text, copy.glob("logs/*"))),
+    ):
+        assert fix in text
+    np.testing.assert_allclose(*(np.loadtxt(only(root, "dwi.bvec")) for root in (copy, clean)), atol=0.01)
+
+
+def test_a_damaged_output_is_made_again(bids, clean, copy, command):
+    only(copy, "tractogram.trx").write_bytes(b"PK")
+    command("bids-wmclass", bids, copy, "participant", "--nprocs", 1)
+    assert contents(copy) == contents(clean)
+
+
+def test_after_a_full_disk_a_kill_and_an_interrupt_a_rerun_gives_the_clean_files(bids, clean, command, tmp_path):
+    output = tmp_path / "out"
+    arguments = [bids, output, "participant", "--nprocs", "1"]
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+
+    assert "Free some space" in command("bids-wmclass", *arguments, expect=74, preexec_fn=small_disk).stdout
+    for stop, stage, code in (
+        (signal.SIGKILL, "tensor", -9),
+        (signal.SIGINT, "register", 130),
+        (signal.SIGTERM, "track", 130),
+    ):
+        process = subprocess.Popen([Path(sys.executable).with_name("bids-wmclass"), *arguments], start_new_session=True)
+        while process.poll() is None and not list(output.glob(f"sub-*/log/sub-*stage-{stage}.json")):
+            time.sleep(0.005)
+        os.killpg(process.pid, stop)
+        assert process.wait() == code
+        assert not list(output.glob("sub-*/dwi/sub-*qc.tsv"))
+    command("bids-wmclass", *arguments)
+    assert contents(output) == contents(clean)
+
+
+def test_failed_scans_stop_no_other_and_stay_text_in_the_report(bids, copy, command, tmp_path):
+    messy = shutil.copytree(bids, tmp_path / "bids")
+    add_dwi(messy, "sub-blank/dwi/sub-blank_dwi", data=np.zeros((10, 10, 10, 8), np.float32))
+    add_dwi(messy, "sub-meta/dwi/sub-meta_dwi", PhaseEncodingDirection="<script>")
+    result = command("bids-wmclass", messy, copy, "participant", expect=65)
+    assert "1 skipped (already done), 2 failed" in result.stdout
+    assert "sub-blank_dwi.nii.gz holds no signal" in result.stdout
+    assert "Traceback" in "".join(map(Path.read_text, copy.glob("logs/*")))
+    assert not list(copy.glob("sub-blank/dwi/*"))
+    assert "&lt;script&gt;" in (copy / "sub-meta.html").read_text()
+
+
+def test_qsiprep_derivatives_pass_through_unresampled(clean, command, tmp_path):
+    root = new_dataset(tmp_path / "qsiprep", DatasetType="derivative", GeneratedBy=[{"Name": "qsiprep"}])
+    (root / "sub-a/dwi").mkdir(parents=True)
+    for ending in ("nii.gz", "bval", "bvec"):
+        shutil.copy(
+            only(clean, f"preproc_dwi.{ending}"), root / f"sub-a/dwi/sub-a_space-ACPC_desc-preproc_dwi.{ending}"
+        )
+    command("bids-wmclass", root, tmp_path / "out", "participant")
+    np.testing.assert_array_equal(
+        *(nib.load(only(folder, "preproc_dwi.nii.gz")).dataobj for folder in (tmp_path / "out", clean))
+    )
+    ours, theirs = (pd.read_csv(only(folder, "stats.tsv"), sep="\t").fa for folder in (clean, tmp_path / "out"))
+    assert (ours - theirs).abs().median() < 0.01
