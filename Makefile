@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-quick lint docs lock benchmarks
+.PHONY: demo test test-quick test-containers lint docs lock benchmarks
 
 demo: .venv/.installed
 	$(BIN)/wmclass demo demo
@@ -13,6 +13,9 @@ test: .venv/.tools
 test-quick: .venv/.tools
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope -m "not slow"
 
+test-containers: .venv/.tools
+	$(BIN)/pytest containers/tests --verbose --tb=short $(OPTIONS)
+
 lint: .venv/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -20,6 +23,7 @@ lint: .venv/.tools
 
 docs: .venv/.installed
 	$(BIN)/python scripts/write_options.py
+	$(BIN)/python scripts/write_descriptor.py
 
 benchmarks: .venv/.tools
 	$(BIN)/python benchmarks/run.py $(PARTS)

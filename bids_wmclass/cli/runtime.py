@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 import bids_wmclass
+from bids_wmclass.cli.caches import CACHE_FOLDER, caches_in
 from bids_wmclass.errors import InputOutputError, OutputError, UsageError, WmclassError
 from bids_wmclass.workflows.resources import Resources, granted_cpus, granted_memory_gb
 
@@ -83,25 +84,6 @@ def _scratch(parent: Path, args: argparse.Namespace) -> Iterator[Path]:
 
 
 @contextmanager
-def _caches_in(scratch: Path, lasting: Path) -> Iterator[None]:
-    """Nothing goes to the home folder or /tmp. Compiled kernels stay with the package where it is writable."""
-    places: dict[str, Path | str] = {"TMPDIR": scratch, "MPLCONFIGDIR": scratch / "matplotlib"}
-    if not os.access(Path(bids_wmclass.__file__).parent, os.W_OK):
-        places["NUMBA_CACHE_DIR"] = os.environ.get("NUMBA_CACHE_DIR") or lasting / "numba"
-    if not Path("~/.cache/templateflow").expanduser().is_dir():
-        places["TEMPLATEFLOW_HOME"] = os.environ.get("TEMPLATEFLOW_HOME") or lasting / "templateflow"
-    environment = dict(os.environ)
-    os.environ.update({name: str(place) for name, place in places.items()})
-    tempfile.tempdir = None
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(environment)
-        tempfile.tempdir = None
-
-
-@contextmanager
 def _logging_to(file: Path | None) -> Iterator[None]:
     """Our messages go to the terminal. Tracebacks and the libraries' chatter go to the file alone."""
     from bids_wmclass.cli.terminal import MessageHandler
@@ -141,7 +123,7 @@ def running(args: argparse.Namespace, output_dir: Path | None) -> Iterator[Resou
         parent = args.work_dir or output_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         make_writable(parent, "Choose another --work-dir.")
         scratch = stack.enter_context(_scratch(parent, args))
-        stack.enter_context(_caches_in(scratch, parent / ".wmclass-cache"))
+        stack.enter_context(caches_in(scratch, parent / CACHE_FOLDER))
         stack.enter_context(_logging_to(log))
 
         from bids_wmclass.compute import thread_limit

@@ -1,4 +1,4 @@
-"""`wmclass`: the demo, the simulator, and classification of feature tables."""
+"""`wmclass`: the demo, the simulator, classification of feature tables, and Slurm scripts."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from bids_wmclass.cli.classify import add_classify_options, add_predict_options,
 from bids_wmclass.cli.parsing import Parser, absolute_path, add_run_options, bounded
 from bids_wmclass.cli.runtime import exit_code_of, running
 from bids_wmclass.cli.simulate import add_simulate_options, cohort_settings
+from bids_wmclass.cli.slurm import add_slurm_options, run_slurm
 
 # The fewest that can give p = 0.05.
 _DEMO_PERMUTATIONS = 19
@@ -73,6 +74,7 @@ def build_parser() -> Parser:
     simulate.add_argument("out", type=absolute_path, metavar="OUT", help="an empty or new folder")
     classify = command("classify", _on_tables, "run the nested classifiers on any table of features")
     predict = command("predict", _on_tables, "apply a saved model to a table of features")
+    add_slurm_options(command("slurm", run_slurm, "write a Slurm job array for a dataset, and the group job after it"))
     add_simulate_options(demo)
     add_simulate_options(simulate)
     add_classify_options(classify)
