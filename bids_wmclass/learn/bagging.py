@@ -124,6 +124,6 @@ def _held_out(training: Training, member: _Member, counts: Array, gammas: Array,
     for count, column in enumerate(columns, 1):
         add_feature(distances, column, 1.0)
         if count == counts[position]:
-            solve_grid(distances, signs, gammas[position], costs, limit, decisions[position], duals, tuning.MODE[0])
+            solve_grid(distances, signs, gammas[position], costs, limit, decisions[position], duals)
             position -= 1
     return decisions

@@ -13,6 +13,7 @@ from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull, squar
 from bids_wmclass.learn.relieff import NEIGHBOURS, relieff_scores
 
 PAPER_COUNTS = (500, 1000, 1500, 2000, 2500)
+_REACH = 2  # sigmas
 _FINE_STEPS = 2.0 ** np.array([-1, -0.5, 0, 0.5, 1])
 
 
@@ -93,6 +94,7 @@ class GridSearch:
         """`distances` has a matrix for each split, and last the one for the refit."""
         signs = training.signs
         widths, costs = np.sort(self.widths)[::-1].astype(float), np.sort(self.costs).astype(float)
+        widths = widths[widths >= min(widths[0], narrowest_width(distances[-1], training.owners))]
         for stage in range(1 + self.fine):
             decisions = tuning.held_out_decisions(distances[:-1], splits, signs, tuning.gammas_of(widths), costs)
             scores = tuning.scores(decisions, signs)
@@ -105,3 +107,13 @@ class GridSearch:
         term = Term(columns, np.ones(len(columns)), gamma, duals[None] / spread)
         machine = Machine(training.features, (term,), float((intercept - midpoint) / spread))
         return _Tuned(scores[g, c], {"C": float(costs[c]), "sigma": float(widths[g])}, machine)
+
+
+def narrowest_width(distances: Array, owners: Array) -> float:
+    """The sigma below which the kernel does not reach from a typical participant to the nearest other one.
+
+    Such an SVM gives every new row its intercept, which follows the class counts of the fold. That scores a
+    steady 0.5 inside, wins whenever the other fits are unlucky, and then reads the held-out class from the counts.
+    """
+    nearest = np.where(owners[:, None] == owners, np.inf, distances).min(1)
+    return float(np.sqrt(np.median(nearest)) / _REACH)

@@ -15,6 +15,7 @@ from bids_wmclass.learn.combat import site_effect
 _EXPLAINED = 1e-8  # the share of a feature's variance below which the confounds have left only rounding
 _COLLINEAR = 1e-8
 _MIN_FREEDOM = 3
+_LEAST_VARIANCE = 0.01  # a row that is alone at its site has no residual to restore
 _COLUMNS_AT_ONCE = 2048
 
 
@@ -29,6 +30,8 @@ class Preparation:
         site_shares: Stand in for a site that training never saw, which is thus treated as the average site.
         effects: Sites, then covariates, by kept features; no rows if there are neither.
         site_scales: Sites, then an unseen site, by kept features; no rows likewise.
+        effect_covariance: Gives a row's leverage h. A residual's variance is 1 - h in training and 1 + h outside it,
+            and both are divided out. Otherwise an RBF kernel would tell small sites and extreme ages by their size.
     """
 
     kept: Array
@@ -40,6 +43,7 @@ class Preparation:
     covariate_scales: Array
     effects: Array
     site_scales: Array
+    effect_covariance: Array
 
     def apply(self, features: Array, sites: Array | None = None, covariates: Array | None = None) -> Array:
         """Each row is prepared on its own, whatever other rows come with it."""
@@ -51,7 +55,7 @@ class Preparation:
             indicators = np.vstack([np.eye(len(self.site_shares)), self.site_shares])[index]
             design = np.hstack([indicators, _standard(covariates, self.covariate_means, self.covariate_scales, index)])
             prepared -= design.astype(np.float32) @ self.effects
-            prepared *= self.site_scales[index]
+            _rescale(prepared, self.site_scales, index, 1 + _leverage(design, self.effect_covariance))
         prepared[np.isnan(prepared)] = 0
         return prepared
 
@@ -72,6 +76,7 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     if covariates is not None:
         _, covariate_means, covariate_scales, _ = _standardise(covariates)
     effects = site_scales = np.empty((0, len(means)), dtype=np.float32)
+    effect_covariance = np.empty((0, 0))
     usable = scales > 0
     if sites is not None or covariates is not None:
         design = np.hstack([indicators, _standard(covariates, covariate_means, covariate_scales, index)])
@@ -88,8 +93,8 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     if len(effects):
         counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ gaps[:, columns])
         site_scales = _site_scales(effects[: len(names)], squares[:, columns], counts.astype(np.float32))
-        for row, site in zip(prepared, index, strict=True):
-            row *= site_scales[site]
+        effect_covariance = np.linalg.pinv(design.T @ design, rcond=_COLLINEAR)
+        _rescale(prepared, site_scales, index, np.maximum(1 - _leverage(design, effect_covariance), _LEAST_VARIANCE))
     preparation = Preparation(
         kept=kept,
         means=means[columns],
@@ -100,6 +105,7 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
         covariate_scales=covariate_scales,
         effects=effects,
         site_scales=site_scales,
+        effect_covariance=effect_covariance,
     )
     return preparation, prepared
 
@@ -126,6 +132,15 @@ def _standardise(features: Array) -> tuple[Array, Array, Array, Array | None]:
 def _standard(covariates: Array | None, means: Array, scales: Array, index: Array) -> Array:
     """A missing covariate counts as the training mean."""
     return np.empty((len(index), 0)) if covariates is None else np.nan_to_num((covariates - means) * scales)
+
+
+def _leverage(design: Array, effect_covariance: Array) -> Array:
+    return ((design @ effect_covariance) * design).sum(1)
+
+
+def _rescale(residuals: Array, site_scales: Array, index: Array, variances: Array) -> None:
+    for row, site, variance in zip(residuals, index, variances, strict=True):
+        row *= site_scales[site] * np.float32(variance**-0.5)
 
 
 def _regress(values: Array, gaps: Array | None, design: Array, indicators: Array) -> tuple[Array, Array]:

@@ -131,15 +131,13 @@ def solve_grid(
     limit: int,
     decisions: Array,
     last_duals: Array,
-    mode: int,
 ) -> float:
     """Fit every gamma and every cost, each cost starting from the solution of the one below it.
 
     Args:
         distances: Squared distances from the training rows, then the held-out rows, to the training rows.
         signs: +1 or -1 for each training row.
-        limit: Steps allowed for one fit. Where they run out, that cost and those above it are passed over,
-            as is a gamma so large that no two rows overlap.
+        limit: Steps allowed for one fit. Where they run out, that cost and those above it are passed over.
         decisions: Gammas by costs by held-out rows; written to, except for the fits passed over.
         last_duals: Receives the duals of the last fit.
 
@@ -150,32 +148,15 @@ def solve_grid(
     gram = np.empty((rows, n))
     duals, errors, lower, upper = last_duals, np.empty(n), np.empty(n), np.empty(n)
     fitted = np.empty(rows - n)
-    mid = np.empty(n)
-    nearest = np.inf
-    for i in range(rows):
-        for j in range(min(i, n)):
-            nearest = min(nearest, distances[i, j])
     intercept = 0.0
     flat_gram, flat_distances = gram.reshape(-1), distances.reshape(-1)
     for g, gamma in enumerate(gammas):
-        if gamma * nearest > _NO_OVERLAP and rows > n:
-            continue
         for t in range(rows * n):
             flat_gram[t] = similarity(flat_distances[t], gamma)
         # The classes' bounds have equal sums, so all duals at their bounds is feasible, and optimal at a low cost.
         set_bounds(signs, costs[0], lower, upper)
         for i in range(n):
             duals[i] = lower[i] + upper[i]
-        if mode:
-            cases = 0
-            for i in range(n):
-                cases += signs[i] > 0
-            for i in range(n):
-                a = b = 0.0
-                for j in range(n):
-                    a += gram[i, j] * (signs[j] > 0)
-                    b += gram[i, j] * (signs[j] < 0)
-                mid[i] = (a / max(1, cases - (signs[i] > 0)) + b / max(1, n - cases - (signs[i] < 0))) / 2
         set_errors(gram, signs, duals, errors)
         _multiply(signs, duals, errors, min(1.0, _best_multiple(signs, duals, errors)))
         for c in range(len(costs)):
@@ -190,10 +171,6 @@ def solve_grid(
                     _multiply(signs, duals, errors, factor)
             steps = optimise(gram, duals, errors, lower, upper, limit)
             intercept = _intercept(duals, errors, lower, upper)
-            if mode:
-                intercept = 0.0
-                for i in range(n):
-                    intercept -= duals[i] * mid[i]
             if steps == limit:
                 break
             for t in range(rows - n):

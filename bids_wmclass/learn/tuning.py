@@ -13,8 +13,6 @@ from bids_wmclass.learn.metrics import auc
 from bids_wmclass.learn.solver import solve_grid
 
 Criterion = Literal["balanced_accuracy", "auc"]
-MODE = [0]
-SHIFT = [1]
 
 # A fit that needs more steps for each row has a huge C on classes that overlap: slow, and overfitted.
 _STEPS_PER_ROW = 50
@@ -37,7 +35,7 @@ def held_out_decisions(
     for matrix, (train, test) in zip(distances, splits, strict=True):
         part = np.full((len(gammas), len(costs), len(test)), np.nan)
         ordered = matrix.take(np.concatenate([train, test]), 0).take(train, 1)
-        solve_grid(ordered, signs[train], gammas, costs, step_limit(len(train)), part, np.empty(len(train)), MODE[0])
+        solve_grid(ordered, signs[train], gammas, costs, step_limit(len(train)), part, np.empty(len(train)))
         decisions[..., test] = part
     return decisions
 
@@ -45,9 +43,7 @@ def held_out_decisions(
 def refit(distances: Array, signs: Array, gamma: float, cost: float) -> tuple[Array, float]:
     """The duals and the intercept of one SVM on all rows."""
     duals, limit = np.empty(len(signs)), _REFIT_PATIENCE * step_limit(len(signs))
-    return duals, solve_grid(
-        distances, signs, np.array([gamma]), np.array([cost]), limit, np.empty((1, 1, 0)), duals, MODE[0]
-    )
+    return duals, solve_grid(distances, signs, np.array([gamma]), np.array([cost]), limit, np.empty((1, 1, 0)), duals)
 
 
 def class_weights(signs: Array) -> Array:
@@ -64,7 +60,7 @@ def midpoint_and_spread(decisions: Array, signs: Array) -> tuple[Array, Array]:
     its scale follows C, so that decisions of different folds could not be pooled.
     """
     weights = class_weights(signs)
-    midpoint = decisions @ weights * SHIFT[0]
+    midpoint = decisions @ weights
     spread = np.sqrt((decisions - midpoint[..., None]) ** 2 @ weights)
     return midpoint, np.where(spread > 1e-12 * np.abs(midpoint), spread, np.inf)
 
@@ -72,7 +68,7 @@ def midpoint_and_spread(decisions: Array, signs: Array) -> tuple[Array, Array]:
 def scores(decisions: Array, signs: Array, criterion: Criterion = "balanced_accuracy") -> Array:
     """Of each cell's held-out decisions; -1 for a cell that was passed over."""
     weights = class_weights(signs)
-    midpoint = decisions @ weights * SHIFT[0]
+    midpoint = decisions @ weights
     if criterion == "auc":
         values = auc(decisions, signs > 0)
     else:
