@@ -4,6 +4,7 @@ import numpy as np
 
 from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.loglinear import anisotropy_terms, predict_signal
+from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.motion import Motion
 from bids_wmclass.dwi.motion.estimate import FINE_MM
 from bids_wmclass.dwi.motion.level import Level
@@ -15,23 +16,35 @@ from bids_wmclass.spatial.cubic import Spline
 MIN_LOSS = 0.1
 MIN_DEVIATIONS = 4.0
 _MIN_AREA_MM2 = 1000.0
+_SURFACE_VOXELS = 1.5
+# A voxel with this part of the usual weight counts in full toward its slice's area.
+_FULL_TRUST = 0.5
 _MIN_VOLUMES = 3
 # How much more a slice's brightness may depend on direction than it scatters, per harmonic, as a variance.
 _ANISOTROPY_PRIOR = 2.0
-_BLANK_RATIO = 0.6
+_MEAN_PRIOR = 100.0
+_MIN_VOLUME_LOSS = 0.2
+_LEAST_SCATTER = 1e-3
+_MAD_TO_SD = 1.4826
 _PREDICTORS = 30
 
 
-def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array) -> tuple[Array, Array]:
-    """Each acquired slice against the same tissue in the shell's median, and its area of brain: (volumes, slices)."""
+def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array) -> Array:
+    """(2, volumes, slices): each acquired slice against the same tissue in the shell's median, and its area."""
     transforms = motion.transforms
     aligned, _ = level.aligned(volumes, transforms)
     median = np.median(aligned, axis=0)
     # Tissue that looks the same from every direction is the better witness.
     spread = np.square(np.median(np.abs(aligned - median), axis=0))
-    brain = values_in(level.brain.data, level.region)
+    # At the surface, the least error in position would look like a loss.
+    brain = values_in(erode(level.brain, _SURFACE_VOXELS * level.grid.spacing.mean()).data, level.region)
+    if not median[brain].any():
+        return np.zeros((2, len(volumes), series.mask.data.shape[series.slice_axis]))
     weights = brain * median / (spread + np.median(spread[brain]) + 1e-6 * np.mean(median) ** 2 + 1e-30)
-    expected, weight = Spline.through(level.image(median)), Spline.near(level.image(weights / weights.max()))
+    expected, weight = (
+        Spline.through(level.image(median)),
+        Spline.near(level.image(weights / np.median(weights[weights > 0]))),
+    )
 
     # Within a slice, pixels 3 mm apart are plenty.
     strides = [
@@ -49,52 +62,53 @@ def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array
         observed = np.bincount(slices, trust * values_in(series.image.data[(*sparse, index)], inside), count)
         predicted = np.bincount(slices, trust * expected.at(places), count)
         ratio = np.divide(observed, predicted, out=np.ones(count), where=predicted > 0)
-        return np.log(np.maximum(ratio, 0.01)), pixel * np.bincount(slices, trust > 0.05 * trust.mean(), count)
+        return np.log(np.maximum(ratio, 0.01)), pixel * np.bincount(slices, np.minimum(trust / _FULL_TRUST, 1), count)
 
-    logs, areas = zip(*thread_map(measure, volumes), strict=True)
-    return np.array(logs), np.array(areas)
+    return np.stack(thread_map(measure, volumes), axis=1)
 
 
-def _left_out_residuals(values: Array, covariance: Array) -> tuple[Array, Array]:
-    """Each value less its prediction from the others, and that difference's relative standard deviation."""
-    precision = np.linalg.inv(covariance)
-    return precision @ values / np.diag(precision), np.diag(precision) ** -0.5
+def _sift(logs: Array, noise: Array, covariance: Array, kept: Array, least_loss: float) -> tuple[Array, Array]:
+    """Drop the darkest volume until none stands out. Returns those dropped, and the others' deviations.
+
+    A volume stands out if it falls short of its prediction from the others by `least_loss` and by four times `noise`.
+    """
+    judged = kept
+    while len(kept) >= max(_MIN_VOLUMES, len(logs) // 2):
+        precision = np.linalg.inv(covariance[np.ix_(kept, kept)])
+        excess = precision @ logs[kept] / np.diag(precision)
+        deviations = excess * np.sqrt(np.diag(precision)) / noise[kept]
+        worst = deviations.argmin()
+        if excess[worst] > np.log(1 - least_loss) or deviations[worst] > -MIN_DEVIATIONS:
+            return np.setdiff1d(judged, kept), deviations
+        kept = np.delete(kept, worst)
+    return np.setdiff1d(judged, kept), np.zeros(0)
 
 
 def _outliers(logs: Array, areas: Array, terms: Array) -> Array:
-    judged = np.median(areas, axis=0) >= _MIN_AREA_MM2
+    judged = np.flatnonzero(np.median(areas, axis=0) >= _MIN_AREA_MM2)
     found = np.zeros(logs.shape, dtype=bool)
-    if not judged.any():
+    if not len(judged):
         return found
+    covariance = np.eye(len(logs)) + _ANISOTROPY_PRIOR * terms @ terms.T + _MEAN_PRIOR
     # The upper part of a volume's slices gives its own gain, even when many are dark.
     gains = np.percentile(logs[:, judged], 70, axis=1)
-    blank = gains < np.log(_BLANK_RATIO)
-    found[blank] = True
-    logs = logs - gains[:, None]
-    covariance = np.eye(len(logs)) + _ANISOTROPY_PRIOR * terms @ terms.T + 100
+    found[_sift(gains, np.full(len(logs), _LEAST_SCATTER), covariance, np.arange(len(logs)), _MIN_VOLUME_LOSS)[0]] = (
+        True
+    )
+    usable = ~found & (areas >= _MIN_AREA_MM2 / 2)
     noise = np.sqrt(areas.max() / np.maximum(areas, 1))
 
-    def residuals(kept: Array, index: int) -> tuple[Array, Array]:
-        differences, spread = _left_out_residuals(logs[kept, index], covariance[np.ix_(kept, kept)])
-        return differences, differences / (spread * noise[kept, index])
+    def sift_slices(scatter: float) -> list[tuple[Array, Array]]:
+        return [
+            _sift(logs[:, at] - gains, scatter * noise[:, at], covariance, np.flatnonzero(usable[:, at]), MIN_LOSS)
+            for at in judged
+        ]
 
-    def mark(scale: float) -> float:
-        """Marks the worst volume of a slice until none stands out. Returns the scatter of those left."""
-        scores = []
-        for index in np.flatnonzero(judged):
-            kept = np.flatnonzero(~blank & (areas[:, index] >= _MIN_AREA_MM2 / 2))
-            found[~blank, index] = False
-            while len(kept) >= max(_MIN_VOLUMES, len(logs) // 2):
-                differences, score = residuals(kept, index)
-                worst = score.argmin()
-                if differences[worst] > np.log(1 - MIN_LOSS) or score[worst] > -MIN_DEVIATIONS * scale:
-                    scores.append(score)
-                    break
-                found[kept[worst], index] = True
-                kept = np.delete(kept, worst)
-        return 1.4826 * float(np.median(np.abs(np.concatenate(scores)))) if scores else 0.0
-
-    mark(mark(0.0))
+    # A first round, without every suspect, measures the usual scatter.
+    deviations = np.concatenate([deviations for _, deviations in sift_slices(_LEAST_SCATTER)])
+    usual = max(_MAD_TO_SD * np.median(np.abs(deviations)), 1) if len(deviations) else 1
+    for at, (dropped, _) in zip(judged, sift_slices(usual * _LEAST_SCATTER), strict=True):
+        found[dropped, at] = True
     return found
 
 
@@ -105,7 +119,8 @@ def find_dropout(series: Series, motion: Motion) -> Array:
     for volumes in series.gradients.groups():
         if len(volumes) >= _MIN_VOLUMES:
             terms = anisotropy_terms(motion.rotate(series.gradients)[volumes])
-            found[volumes] = _outliers(*_log_brightness(series, motion, level, volumes), terms)
+            logs, areas = _log_brightness(series, motion, level, volumes)
+            found[volumes] = _outliers(logs, areas, terms)
     return found
 
 

@@ -16,7 +16,7 @@ from bids_wmclass.dwi.motion import Motion
 from bids_wmclass.dwi.motion.estimate import FINE_MM
 from bids_wmclass.dwi.motion.level import Level
 from bids_wmclass.dwi.series import Series
-from bids_wmclass.dwi.tensor import decompose, fit_tensor
+from bids_wmclass.dwi.tensor import decompose, fit_tensor, tensor_volumes
 from bids_wmclass.spatial import Image, apply_affine, sample
 
 _SEEDS = 3000
@@ -74,9 +74,10 @@ def _beats(scores: Array, rival: Array) -> bool:
 
 def judge_gradients(series: Series, motion: Motion) -> Verdict:
     """Score the 24 tables. The series must hold six independent directions."""
-    gradients = series.gradients
+    used = tensor_volumes(series.gradients)
+    gradients = series.gradients[used]
     level = Level.of(series, FINE_MM, motion.transforms)
-    signal, _ = level.aligned(np.arange(len(gradients)), motion.transforms)
+    signal, _ = level.aligned(used, motion.transforms)
     if not gradients.is_b0.any():
         # Directions hardly depend on the b0, so any brighter image will do.
         signal = np.vstack([signal, 3 * signal.mean(axis=0)])

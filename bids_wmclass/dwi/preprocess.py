@@ -77,7 +77,7 @@ def _gradient_fix(runs: Sequence[CleanRun]) -> str:
 def _resampling_step(runs: Sequence[Placed], target: Image, lost: int) -> Step:
     if not any(_needs_resampling(run, target) for run in runs):
         return Step("resample", False, "Nothing had to be moved.")
-    detail = "All corrections were applied in one cubic B-spline interpolation, with Jacobian modulation."
+    detail = "All corrections were applied in one cubic spline interpolation, with Jacobian modulation."
     return Step("resample", True, detail + f" Brain voxels that left the field of view too often: {lost}." * bool(lost))
 
 

@@ -16,6 +16,7 @@ MAX_TENSOR_B = 1300.0
 # Shells below this show perfusion and little anisotropy: alone, they are not enough.
 _MIN_TENSOR_B = 500.0
 _B_UNIT = 1000.0
+_MAX_LOG_RATIO = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +95,9 @@ def fit_tensor(image: Image, gradients: Gradients, mask: Image) -> TensorFit:
         logs = log_signal(signal[:, measured])
         fitted = fit_log_signal(design, logs)
         tensor[x[measured], y[measured], z] = _without_negative_eigenvalues(fitted[:6].T / _B_UNIT)
-        misfit = np.exp((logs - fitted[6]).astype(np.float32)) - np.exp((design[:, :6] @ fitted[:6]).astype(np.float32))
-        return np.square(misfit).sum(axis=0)
+        # Single precision is quicker, and the cap keeps voxels of pure noise within it.
+        relative = np.minimum([logs - fitted[6], design[:, :6] @ fitted[:6]], _MAX_LOG_RATIO, dtype=np.float32)
+        return np.square(np.exp(relative[0]) - np.exp(relative[1])).sum(axis=0)
 
     squares = np.concatenate(thread_map(fit_slice, range(image.grid.shape[2])))
     freedom = len(used) - design.shape[1]

@@ -1,26 +1,32 @@
-"""Cubic B-splines, which blur far less than linear interpolation and nearly alike at every offset."""
+"""Cubic splines, which blur far less than linear interpolation and nearly alike at every offset.
+
+To interpolate, the basis is O-MOMS (Blu, Thévenaz and Unser, IEEE TIP 10:1069, 2001): the B-spline plus a
+little of its second derivative. It costs the same and keeps more of the finest detail, noise included.
+"""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from scipy.ndimage import spline_filter
 
 from bids_wmclass.compute import Array, inlined, kernel
 from bids_wmclass.spatial.image import Image
+from bids_wmclass.spatial.separable import along_axes
 
 _PADDING = 2
+_O_MOMS = 1 / 42
 
 
 @inlined
-def _taps(position: np.float32, padded_length: int) -> tuple[np.uint64, tuple[np.float32, ...]]:
+def _taps(position: np.float32, padded_length: int, curve: np.float32) -> tuple[np.uint64, tuple[np.float32, ...]]:
     one, half, sixth = np.float32(1), np.float32(0.5), np.float32(1 / 6)
     # Written so that NaN, too, ends up inside the array.
     clamped = min(position, np.float32(padded_length - 2 * _PADDING) - half) if position > -half else -half
     first = np.int32(clamped + one)
     after = clamped + one - np.float32(first)
     before = one - after
-    low, high = sixth * before * before * before, sixth * after * after * after
-    second = np.float32(2 / 3) - after * after * (one - half * after)
+    low, high = before * (sixth * before * before + curve), after * (sixth * after * after + curve)
+    second = np.float32(2 / 3) - after * after * (one - half * after) + curve * (after - before - before)
     return np.uint64(first), (low, second, one - low - second - high, high)
 
 
@@ -40,12 +46,12 @@ def _plane(
 
 
 @kernel
-def _evaluate(values: Array, shape: tuple[int, int, int], voxels: Array, out: Array) -> None:
+def _evaluate(values: Array, shape: tuple[int, int, int], curve: np.float32, voxels: Array, out: Array) -> None:
     row, plane = np.uint64(shape[0]), np.uint64(shape[0] * shape[1])
     for point in range(len(out)):
-        x, along = _taps(voxels[0, point], shape[0])
-        y, across = _taps(voxels[1, point], shape[1])
-        z, through = _taps(voxels[2, point], shape[2])
+        x, along = _taps(voxels[0, point], shape[0], curve)
+        y, across = _taps(voxels[1, point], shape[1], curve)
+        z, through = _taps(voxels[2, point], shape[2], curve)
         start = x + y * row + z * plane
         total = np.float32(0)
         for weight in through:
@@ -54,16 +60,30 @@ def _evaluate(values: Array, shape: tuple[int, int, int], voxels: Array, out: Ar
         out[point] = total
 
 
+@cache
+def _prefilter(length: int) -> Array:
+    """The matrix from a line's values to its coefficients, with the line mirrored at its ends."""
+    side = 1 / 6 + _O_MOMS
+    basis = side * (np.eye(length, k=1) + np.eye(length, k=-1))
+    inverse = np.linalg.inv(basis + np.diag(1 - basis.sum(axis=1)))
+    # Far entries would be subnormal numbers, which are slow.
+    return np.where(np.abs(inverse) > 1e-9, inverse, 0).astype(np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class Spline:
     """A 3D image as a smooth function of its voxel coordinates. Edge values continue outward."""
 
     coefficients: Array
+    curve: float = 0.0
+    """How much of its second derivative is added to the B-spline."""
 
     @classmethod
     def through(cls, image: Image) -> "Spline":
         """The spline that takes the image's values at the voxel centres."""
-        return cls.near(image.with_data(spline_filter(image.data.T, output=np.float32, mode="reflect").T))
+        data = np.ascontiguousarray(image.data.T, dtype=np.float32)
+        coefficients = along_axes([_prefilter(length) for length in data.shape], data).T
+        return cls(cls.near(image.with_data(coefficients)).coefficients, _O_MOMS)
 
     @classmethod
     def near(cls, image: Image) -> "Spline":
@@ -74,5 +94,5 @@ class Spline:
         """Values at voxel coordinates (3, points)."""
         values = np.empty(voxels.shape[1], dtype=np.float32)
         voxels = np.ascontiguousarray(voxels, dtype=np.float32)
-        _evaluate(self.coefficients.ravel(order="F"), self.coefficients.shape, voxels, values)
+        _evaluate(self.coefficients.ravel(order="F"), self.coefficients.shape, np.float32(self.curve), voxels, values)
         return values

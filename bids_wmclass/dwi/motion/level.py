@@ -9,9 +9,9 @@ from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.mask import dilate
 from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.voxels import mapped, scatter, values_in, voxels_of, within
-from bids_wmclass.registration.separable import along_axes
 from bids_wmclass.spatial import Grid, Image, resample, smooth
 from bids_wmclass.spatial.cubic import Spline
+from bids_wmclass.spatial.separable import along_axes
 
 # A fourth-order central difference. With less, the slopes come out too low and Gauss-Newton overshoots.
 _DERIVATIVE = np.array([1, -8, 0, 8, -1]) / 12

@@ -22,8 +22,10 @@ _TOLERANCE_VOXELS = 0.01
 _VARIANCE_BLUR_VOXELS = 0.8
 _GAIN_BLUR_VOXELS = 1.0
 _MIN_BAND = 5
-BLANK_FRACTION = 0.5
-"""A volume with less than this part of its shell's usual signal shows too little to be aligned."""
+# A volume with less than this part of its shell's usual signal shows too little to be aligned.
+_BLANK_FRACTION = 0.5
+# Added to each local variance, in medians of it, so that empty voxels do not outweigh the rest.
+_VARIANCE_FLOOR, _ROUGH_VARIANCE_FLOOR = 0.5, 10.0
 
 
 def _bands(gradients: Gradients) -> list[Array]:
@@ -64,7 +66,7 @@ def align_within_shell(
     """
     signal, seen = level.aligned(volumes, motion.transforms)
     gains = signal.sum(axis=1) / max(np.median(signal.sum(axis=1)), 1e-30)
-    filled = gains > BLANK_FRACTION
+    filled = gains > _BLANK_FRACTION
     volumes, signal, gains = volumes[filled], signal[filled], gains[filled]
     if len(volumes) < 2:
         return motion, 0.0
@@ -85,7 +87,7 @@ def align_within_shell(
         for band in bands:
             differences = band.T @ signal
             variance = level.local_mean(np.square(differences).mean(axis=0), _VARIANCE_BLUR_VOXELS)
-            variance += np.median(variance) * (10 if rough else 0.5) + 1e-10
+            variance += np.median(variance) * (_ROUGH_VARIANCE_FLOOR if rough else _VARIANCE_FLOOR) + 1e-10
             weights = seen / variance
             weighted = sensitivity * weights
             if band is bands[0] and not (rough or table.is_b0.all()):

@@ -1,0 +1,74 @@
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bids_wmclass.bids.images import read_image, write_image
+from bids_wmclass.dwi.denoise import denoise, noise_level
+from bids_wmclass.dwi.unring import unring
+
+
+def low_rank(shape, volumes):
+    rng = np.random.default_rng(0)
+    truth = 100 + 10 * rng.normal(size=(*shape, 3)) @ rng.normal(size=(3, volumes))
+    return truth, (truth + rng.normal(0, 2, truth.shape)).astype(np.float32)
+
+
+def denoised(data):
+    out = data.copy()
+    denoise(data, np.ones(data.shape[:3], bool), out)
+    return out
+
+
+@pytest.mark.parametrize(("shape", "volumes"), [((13, 12, 11), 30), ((9, 9, 8), 120), ((12, 12, 3), 20)])
+def test_denoising_approaches_the_truth(shape, volumes):
+    truth, noisy = low_rank(shape, volumes)
+    assert (denoised(noisy) - truth).std() < 1
+    assert noise_level(noisy, np.ones(shape, bool)) == pytest.approx(2, rel=0.05)
+
+
+def test_a_blanked_background_stays_blank_and_does_not_hide_the_noise():
+    truth, noisy = low_rank((14, 12, 12), 20)
+    noisy[:5] = 0
+    result = denoised(noisy)
+    assert not result[:5].any()
+    assert (result - truth)[5].std() < 1.2
+
+
+def test_few_volumes_and_partial_fourier_are_stated(simulate, only):
+    _, run = simulate(shells=((1000.0, 6),))
+    steps = {step.name: step for step in only([replace(run, partial_fourier=True)], "denoise", "unring").steps}
+    assert not steps["denoise"].done and "there are 7" in steps["denoise"].detail
+    assert steps["unring"].done and "partial Fourier" in steps["unring"].detail
+
+
+@pytest.mark.parametrize("slice_axis", range(3))
+def test_unringing_flattens_a_truncated_square(slice_axis):
+    fine = np.zeros((320, 330))
+    fine[83:243, 86:246] = 1
+    rows, columns = (np.fft.fftfreq(length, 1 / length).astype(int) for length in (32, 33))
+    ringing = np.fft.ifft2(np.fft.fft2(fine)[np.ix_(rows, columns)]).real / 100
+    volume = np.expand_dims(ringing, slice_axis)
+    result = unring(volume, slice_axis, tuple(slice(0, side) for side in volume.shape)).squeeze()
+    flat = (slice(10, 23), slice(10, 23))
+    assert result[flat].std() < ringing[flat].std() / 3
+    assert result[flat].mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "command", "least"), [("denoise", "dwidenoise -extent 5", 0.8), ("unring", "mrdegibbs", 0.97)]
+)
+def test_changes_what_mrtrix_changes(step, command, least, real_run, only, oracle, tmp_path):
+    run = real_run("prisma")
+    write_image(tmp_path / "dwi.nii.gz", run.image)
+    program, *options = command.split()
+    subprocess.run([oracle(program), "dwi.nii.gz", "out.nii.gz", "-quiet", *options], cwd=tmp_path, check=True)
+    result = only([run], step)
+    ours, theirs = (
+        (np.maximum(image.data, 0) - run.image.data)[result.mask.data].ravel()
+        for image in (result.image, read_image(tmp_path / "out.nii.gz"))
+    )
+    assert np.corrcoef(ours, theirs)[0, 1] > least
+    assert ours.std() == pytest.approx(theirs.std(), rel=0.15)

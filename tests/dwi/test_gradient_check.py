@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bids_wmclass.dwi.gradient_check import CANDIDATES, judge_gradients
+from bids_wmclass.dwi.gradients import Gradients
+from bids_wmclass.dwi.motion import Motion
+from bids_wmclass.errors import DataError
+
+
+def with_table(run, candidate):
+    bvecs = run.gradients.to_fsl(run.image.affine) @ candidate.T
+    return replace(run, gradients=Gradients.from_fsl(run.gradients.bvals, bvecs, run.image.affine))
+
+
+@pytest.mark.slow
+def test_every_flip_and_swap_of_a_tilted_real_scan_is_undone(real_run, series_of):
+    run = real_run("toshiba", 5)
+    series = series_of(run)
+    motion = Motion.still(len(run.gradients), series.mask, np.zeros(3))
+    for index, candidate in enumerate(CANDIDATES):
+        verdict = judge_gradients(replace(series, gradients=with_table(run, candidate).gradients), motion)
+        assert (verdict.repair is None) == (index == 0)
+        np.testing.assert_allclose(verdict.gradients.dyads, run.gradients.dyads, atol=1e-6)
+
+
+@pytest.mark.parametrize(("session", "fix"), [(1, "none"), (2, "x,y,-z"), (3, "none")])
+def test_only_the_wrong_real_scan_is_repaired(session, fix, real_run, only):
+    result = only([real_run("canon", session)], gradient_check="repair")
+    assert result.gradient_fix == fix
+    assert bool(result.warnings) == (fix != "none")
+
+
+def test_a_wrong_table_can_be_an_error(still, only):
+    with pytest.raises(DataError, match="run-1: .* as -x,y,z"):
+        only([with_table(still[1], np.diag([-1, 1, 1]))], gradient_check="error")
+
+
+def test_nothing_is_repaired_without_evidence(still, only):
+    scan, run = still
+    noise = np.random.default_rng(0).normal(0, 10, run.image.data.shape)
+    isotropic = run.image.data[..., :1] * np.exp(-run.gradients.bvals / 1000) + noise
+    run = replace(run, image=run.image.with_data(np.abs(isotropic).astype(np.float32)))
+    assert only([run], gradient_check="error").gradient_fix == "none"
