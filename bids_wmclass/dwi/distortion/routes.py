@@ -1,0 +1,148 @@
+"""Each way to a field, with the evidence that accepts or rejects it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_wmclass.compute import Array
+from bids_wmclass.dwi.distortion.anatomy import align_to_anatomy, prepare_anatomy
+from bids_wmclass.dwi.distortion.evidence import information_gains, unevenness
+from bids_wmclass.dwi.distortion.field import Rejected, phase_axis, phase_step, shift_of, undistort
+from bids_wmclass.dwi.distortion.fieldmap import clean_field
+from bids_wmclass.dwi.distortion.pair import fit_pair, mismatch
+from bids_wmclass.dwi.distortion.t1w import fit_t1w
+from bids_wmclass.dwi.scan import Epi, FieldMap
+from bids_wmclass.registration.linear import align_linear
+from bids_wmclass.spatial import Image, resample
+
+_NOMINAL_READOUT_TIME = 0.05
+"""Where no image states one, all are taken to share it, and it cancels out."""
+_REALIGNMENTS = 2
+_NEGLIGIBLE_MM = 0.3
+_WORST_B0_MISMATCH = 0.2
+_WORST_UNEVENNESS = 1.05
+_LEAST_INFORMATION_GAIN = 1.02
+_LEAST_LIKENESS = 0.33
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    hz: Image
+    """In the first run's world."""
+    seconds: float
+    """The first run's readout time, with the sign of its polarity. Either may be an assumption."""
+    evidence: str
+    negligible: bool = False
+    partner: tuple[Epi, float, Array] | None = None
+    """The other image of a pair with the first run: its signed readout time, and the rigid map to it."""
+
+
+def signed_times(epi: Epi, like: Epi | None = None, like_seconds: float = _NOMINAL_READOUT_TIME) -> list[float]:
+    """What the signed readout time of `epi` may be, given that of another image."""
+    encoding = epi.phase_encoding
+    assert encoding is not None
+    time = encoding.readout_time or abs(like_seconds)
+    if like is None:
+        return [(encoding.sign or 1) * time]
+    assert like.phase_encoding is not None
+    if encoding.readout_time and not like.phase_encoding.readout_time:
+        time = abs(like_seconds)
+    if encoding.sign and like.phase_encoding.sign:
+        return [encoding.sign * time]
+    return [time, -time]
+
+
+def place(hz: Image, run: Epi, seconds: float, align: Callable[[Image, Array], Array], start: Array) -> Array:
+    """The rigid map from a run's world to a field's. Distortion biases it, so it is found again after correction."""
+    for _ in range(_REALIGNMENTS):
+        start = align(undistort(run.b0, shift_of(hz, run, seconds, start), phase_axis(run)), start)
+    return start
+
+
+def _place_pair(first: Epi, seconds: float, hz: Image, run: Epi, mask: Image, start: Array) -> tuple[Image, float]:
+    """The field of a pair that the run is no part of, in the run's world, and the run's signed readout time."""
+    anatomy = undistort(first.b0, shift_of(hz, first, seconds), phase_axis(first))
+    candidates = []
+    for time in signed_times(run, first, seconds):
+        to_pair = place(hz, run, time, lambda b0, near: align_linear(b0, anatomy, fixed_mask=mask, start=near), start)
+        corrected = undistort(run.b0, shift_of(hz, run, time, to_pair), phase_axis(run)).data[mask.data]
+        error = mismatch(corrected, resample(anatomy, mask.grid, to_pair, fill=None).data[mask.data])
+        candidates.append((error, time, to_pair))
+    _, time, to_pair = min(candidates, key=lambda candidate: candidate[0])
+    return resample(hz, mask.grid, to_pair, fill=None), time
+
+
+def _change(ratio: float) -> str:
+    return f"{'rose' if ratio > 1 else 'fell'} by {abs(ratio - 1):.0%}"
+
+
+def by_pair(first: Epi, second: Epi, run: Epi, mask: Image) -> Correction:
+    (seconds,) = signed_times(first)
+    opposite = next(
+        time
+        for time in signed_times(second, first, seconds)
+        if time * seconds * (phase_step(first) @ phase_step(second)) < 0
+    )
+    to_first = np.eye(4) if first is run else align_linear(run.b0, first.b0, fixed_mask=mask)
+    own_mask = resample(mask, first.b0.grid, np.linalg.inv(to_first), nearest=True)
+    fit = fit_pair(first, second, (seconds, opposite), own_mask)
+    before, after = fit.b0_mismatch
+    if not after <= _WORST_B0_MISMATCH:
+        raise Rejected(f"its b0 images still differed by {after:.0%}, so they may not share a head or a contrast")
+
+    hz, time = (fit.hz, seconds) if first is run else _place_pair(first, seconds, fit.hz, run, mask, to_first)
+    shift = shift_of(hz, run, time)
+    partner = (second, opposite, fit.to_second) if first is run else None
+    if shift.data[mask.data].std() * mask.spacing[phase_axis(run)] < _NEGLIGIBLE_MM:
+        doubt = "its images hardly differ: either there is little distortion, or their polarity is in fact the same"
+        return Correction(hz, time, doubt, negligible=True, partner=partner)
+
+    evidence = f"the difference between its b0 images {_change(after / before)}"
+    if first is run and fit.weighted_mismatch:
+        ratio = fit.weighted_mismatch[1] / fit.weighted_mismatch[0]
+        evidence += f", and that between its weighted images, which were not fitted, {_change(ratio)}"
+        better = ratio < 1
+    else:
+        ratio = unevenness(run, shift, mask)
+        evidence += f", and the unevenness of the scan's tissue, which was not fitted, {_change(ratio)}"
+        better = ratio < _WORST_UNEVENNESS
+    if not better:
+        raise Rejected(evidence)
+    return Correction(hz, time, evidence, partner=partner)
+
+
+def by_fieldmap(fieldmap: FieldMap, run: Epi, mask: Image) -> Correction:
+    assert run.phase_encoding is not None
+    if not (run.phase_encoding.sign and run.phase_encoding.readout_time):
+        raise Rejected("it needs the scan's PhaseEncodingDirection and TotalReadoutTime")
+    (seconds,) = signed_times(run)
+    magnitude, to_map = prepare_anatomy(fieldmap.magnitude, run.b0, mask)
+    hz = clean_field(fieldmap, magnitude, to_map, mask)
+    to_map = place(hz, run, seconds, lambda b0, near: align_to_anatomy(b0, mask, magnitude, near), to_map)
+    shift = shift_of(hz, run, seconds, to_map)
+    uneven = unevenness(run, shift, mask)
+    gain = float(np.mean(information_gains(run, shift, mask, magnitude, to_map)))
+    evidence = (
+        f"the unevenness of the scan's tissue {_change(uneven)}, "
+        f"and its mutual information with the magnitude image {_change(gain)}"
+    )
+    if not uneven < min(gain, _WORST_UNEVENNESS):
+        raise Rejected(f"{evidence}; check the signs and units of the map and of the phase encoding")
+    return Correction(resample(hz, mask.grid, to_map, fill=None), seconds, evidence)
+
+
+def by_t1w(t1w: Image, run: Epi, mask: Image) -> Correction:
+    t1w, to_t1w = prepare_anatomy(t1w, run.weighted or run.b0, mask)
+    fit = fit_t1w(t1w, to_t1w, run, mask)
+    if not fit.likeness >= _LEAST_LIKENESS:
+        raise Rejected("it does not match the scan, even after registration")
+    gains = information_gains(run, fit.shift, mask, t1w, fit.to_t1w)
+    changes = " and ".join(
+        f"{_change(gain)} for the {name}" for gain, name in zip(gains, ("b0", "weighted image"), strict=False)
+    )
+    evidence = f"mutual information with it {changes}"
+    if not min(gains) >= _LEAST_INFORMATION_GAIN:
+        raise Rejected(f"it did not clearly improve the scan: {evidence}")
+    (seconds,) = signed_times(run)
+    return Correction(fit.shift.with_data(fit.shift.data / seconds), seconds, evidence)
