@@ -117,7 +117,7 @@ def dropped_table(names: Sequence[str], faults: Array, kind: str) -> pd.DataFram
             "result may then reflect who has gaps."
         )
     for reason, which in causes.items():
-        logger.warning("Left out, as %s, %s of the %s: %s.", reason, f"{(faults == reason).sum():,}", kind, which)
+        logger.warning("Left out of the %s, as %s: %s.", kind, reason, which)
     if kind == "voxels":
         return pd.DataFrame({"kind": kind, "name": list(causes.values()), "reason": list(causes)})
     return table

@@ -70,17 +70,18 @@ def _images(study: Study, imaging: Imaging) -> Iterator[str]:
     )
     if needs(analyses, "network"):
         atlas, measure = imaging.networks.atlas.name, study.settings.graph_measure
+        measure = _GRAPH_MEASURES.get(measure, measure)
         yield (
             f"Deterministic streamlines were seeded at FA ≥ {processing.get('seed_fa')}, stopped below "
             f"{processing.get('stop_fa')}, and kept from {processing.get('min_length', 0):g} to "
             f"{processing.get('max_length', 0):g} mm. They joined the regions that they "
             f"{'ended in' if processing.get('edges') == 'endpoints' else 'passed through'}, among "
             f"{len(imaging.regions)} of the {atlas} atlas{_ATLAS_CREDITS.get(atlas, '')}. In each of six networks "
-            f"(count, FA, MD and the three eigenvalues), a region's feature was its {_GRAPH_MEASURES.get(measure, measure)}."
+            f"(count, FA, MD and the three eigenvalues), a region's feature was its {measure}."
         )
     if needs(analyses, "region"):
         atlas = imaging.wm_atlas.name
-        yield f"Regional features were means in the {atlas} regions{_ATLAS_CREDITS.get(atlas, '')} and their composites."
+        yield f"Regional features were means in {atlas} regions{_ATLAS_CREDITS.get(atlas, '')} and their composites."
     if imaging.space:
         group = study.settings.template_group
         members = f"of group {group}, which were not tested" if group else "drawn without regard to labels"
@@ -93,9 +94,10 @@ def _images(study: Study, imaging: Imaging) -> Iterator[str]:
 def _method(method: learn.Method, features: int) -> str:
     if isinstance(method, learn.Bagging):
         return (
-            f"a bagged RBF support vector machine (SVM) whose members each kept the best {min(method.candidates, features)} "
-            "by leave-one-out Pearson correlation and reduced them by recursive elimination (Guyon et al., 2002; Wee et "
-            f"al., 2011), tuned for {'AUC' if method.tuning == 'auc' else 'balanced accuracy'}"
+            "a bagged RBF support vector machine (SVM) whose members each kept the best "
+            f"{min(method.candidates, features)} by leave-one-out Pearson correlation and reduced them by recursive "
+            "elimination (Guyon et al., 2002; Wee et al., 2011), tuned for "
+            f"{'AUC' if method.tuning == 'auc' else 'balanced accuracy'}"
         )
     if not isinstance(method, learn.GridSearch):
         return "a blend of linear and RBF SVMs on all features and on the best of them, weighted by inner validation"

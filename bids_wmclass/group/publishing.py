@@ -31,7 +31,7 @@ def _move(source: Path, target: Path) -> None:
 
 
 def _roll_back(files: GroupFiles) -> None:
-    """Undo an exchange that did not finish. Its journal lists what was there before, and goes when it is done."""
+    """Undo an exchange that did not finish, which its journal shows, and clear away what is not in use."""
     if files.journal.exists():
         before = read_json(files.journal)["Outputs"]
         for live, old in zip(files.outputs(), files.previous.outputs(), strict=True):
@@ -40,6 +40,7 @@ def _roll_back(files: GroupFiles) -> None:
                 _move(old, live)
         files.journal.unlink()
     _remove(files.previous.root)
+    _remove(files.staged.root)
 
 
 def claim(files: GroupFiles) -> None:
@@ -59,8 +60,7 @@ def claim(files: GroupFiles) -> None:
 
 @contextmanager
 def publishing(files: GroupFiles) -> Iterator[GroupFiles]:
-    """Files to write to, which take the place of the last run's if the block succeeds."""
-    _remove(files.staged.root)
+    """After `claim`: files to write to, which take the place of the last run's if the block succeeds."""
     try:
         yield files.staged
         write_json(files.journal, {"Outputs": [path.name for path in files.outputs() if path.exists()]})
@@ -72,7 +72,6 @@ def publishing(files: GroupFiles) -> Iterator[GroupFiles]:
         files.journal.unlink()
     finally:
         _roll_back(files)
-        _remove(files.staged.root)
 
 
 def write_record(files: GroupFiles, settings: GroupSettings, **details: Any) -> None:

@@ -124,7 +124,7 @@ def selected_features(study: Study, finding: Finding) -> pd.DataFrame:
     features = study.features(finding.analysis)
     if features.columns.source[0] == "voxel":
         return pd.DataFrame()
-    order = np.argsort(-result.selection_frequency, kind="stable")[: np.count_nonzero(result.selection_frequency)]
+    order = np.lexsort((-result.weights, -result.selection_frequency))[: np.count_nonzero(result.selection_frequency)]
     chosen, scans = features.take(order), study.cohort.included
     values = pd.DataFrame(chosen.values, index=scans.index, dtype=float)
     first = rows_of(study.cohort, finding.contrast.classes).drop_duplicates("person")

@@ -1,0 +1,207 @@
+"""Small made-up derivatives and feature tables with a planted effect."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_wmclass.atlases import Atlas, Template
+from bids_wmclass.bids.files import write_json, write_table
+from bids_wmclass.bids.images import write_image, write_nifti
+from bids_wmclass.bids.names import FORMAT_VERSION, NETWORK_MEASURES, ScanFiles, ScanId, sidecar
+from bids_wmclass.bids.selection import Selection
+from bids_wmclass.group.feature_table import classify_table
+from bids_wmclass.group.settings import GroupSettings
+from bids_wmclass.progress import silent
+from bids_wmclass.registration import Warp
+from bids_wmclass.spatial import Grid, Image
+from bids_wmclass.workflows.group import check_cohort, run_group_level
+from bids_wmclass.workflows.references import References, identity
+from bids_wmclass.workflows.resources import Resources
+
+QUICK = {"permutations": 0, "repeats": 1, "folds": 3}
+REGIONS = [f"{name}_{side}" for name in ("Rectus", "Insula", "Cuneus", "Thalamus") for side in "LR"]
+DAMAGED = "Rectus_R"
+DAMAGE = {"NC": 0.0, "MCI": 1.0, "AD": 2.0}
+GOOD_QUALITY = {
+    "gradient_fix": "none",
+    "distortion": "skipped",
+    "mean_fd": 0.3,
+    "max_fd": 0.9,
+    "dropout_slices": 0,
+    "snr": 20.0,
+    "neighbor_correlation": 0.85,
+    "fit_residual": 0.05,
+    "coverage": 0.98,
+    "registration_score": 0.9,
+    "registration_failure": None,
+    "streamlines": 9000,
+}
+
+
+def small_references():
+    """A ball in eight regions, stored from right to left so that a mirrored picture or map would show."""
+    affine = np.array([[-4, 0, 0, 46], [0, 4, 0, -46], [0, 0, 4, -46], [0, 0, 0, 1]], dtype=float)
+    x, y, z = np.moveaxis(Grid((24, 24, 24), affine).points(), -1, 0)
+    radius = np.sqrt(x**2 + y**2 + z**2)
+    mask = Image(radius < 40, affine)
+    fa = (0.1 + (radius < 26) * (0.4 + 0.1 * np.cos(x / 5) * np.cos(y / 6))) * mask.data
+    labels = Image(((1 + (x > 0) + 2 * (y < 0) + 4 * (z > 0)) * mask.data).astype(np.int16), affine)
+    template = Template("ball", *(mask.with_data(own.astype(np.float32)) for own in (fa, 8e-4 * mask.data)), mask)
+    return References(template, *(Atlas(name, labels, dict(enumerate(REGIONS, 1)), {}) for name in ("grey", "white")))
+
+
+@dataclass
+class Dataset:
+    bids: Path
+    out: Path
+    references: References
+
+    def files(self, subject, session=""):
+        return ScanFiles(self.out, ScanId(subject, session))
+
+    def add(self, subject, damage=0.0, session="", *, images=False, uncovered=(), settings=(), seed=0, **quality):
+        files, references = self.files(subject, session), self.references
+        rng = np.random.default_rng([seed, *(subject + session).encode()])
+        hit, lost = np.array(REGIONS) == DAMAGED, np.isin(REGIONS, uncovered)
+        for measure in NETWORK_MEASURES:
+            noise = rng.normal(0, 0.02, (8, 8))
+            matrix = (1 + noise + noise.T - 0.1 * damage * (measure in ("fa", "md", "l1")) * (hit | hit[:, None])) * (
+                1 - np.eye(8)
+            )
+            matrix[lost] = matrix[:, lost] = np.nan
+            write_table(files.network("grey", measure), pd.DataFrame(matrix, columns=REGIONS))
+        fa = np.where(lost, np.nan, rng.normal(0.5, 0.01, 8) - 0.06 * damage * hit)
+        regional = pd.DataFrame({"name": REGIONS, "fa": fa, "md": np.where(lost, np.nan, rng.normal(8e-4, 1e-5, 8))})
+        write_table(files.regional_table("white"), regional)
+        if images:
+            template = references.template
+            x, y, z = np.moveaxis(template.fa.grid.points(), -1, 0)
+            lesion = (x - 11) ** 2 + (y - 11) ** 2 + (z + 11) ** 2 < 81
+            fa = template.fa.data + rng.normal(0, 0.02, x.shape) * template.mask.data - 0.08 * damage * lesion
+            write_image(files.tensor_map("fa"), template.fa.with_data(fa))
+            write_image(files.tensor_map("md"), template.fa.with_data(template.md.data * rng.normal(1, 0.02, x.shape)))
+            write_image(files.mask, template.mask)
+            write_nifti(files.transform("dwi", "ball"), Warp.from_affine(template.fa.grid, np.eye(4)).to_nifti())
+        recorded = {
+            "denoise": True,
+            "seed_fa": 0.45,
+            "template": identity(references.template),
+            "networks-grey": identity(references.atlas),
+            "regions-white": identity(references.wm_atlas),
+        }
+        steps = [{"name": "denoise", "done": True}, {"name": "unring", "done": False}]
+        record = {"FormatVersion": FORMAT_VERSION, "Settings": recorded | dict(settings), "Steps": steps}
+        write_json(files.record("report"), {})
+        write_json(sidecar(files.quality), record)
+        write_table(files.quality, pd.DataFrame([{"participant_id": f"sub-{subject}"} | GOOD_QUALITY | quality]))
+
+    def fill(self, groups=("NC", "AD"), size=6, **options):
+        """Participants 01, 02, ... with the groups in turn."""
+        people = {f"{number + 1:02}": groups[number % len(groups)] for number in range(size * len(groups))}
+        for subject, group in people.items():
+            self.add(subject, DAMAGE[group], **options)
+        self.describe(participant_id=[f"sub-{subject}" for subject in people], group=list(people.values()))
+        return self
+
+    def describe(self, **columns):
+        write_table(self.bids / "participants.tsv", pd.DataFrame(columns))
+
+    def amend(self, **columns):
+        self.describe(**pd.read_csv(self.bids / "participants.tsv", sep="\t").to_dict("list") | columns)
+
+    def _study(self, selection, options):
+        settings = GroupSettings(**QUICK | {"analyses": ("roi",)} | options)
+        return self.bids, self.out, selection or Selection(), self.references, settings
+
+    def run(self, selection=None, **options):
+        return run_group_level(*self._study(selection, options), Resources(1, 4.0, self.out.parent), silent)
+
+    def actions(self, selection=None, **options):
+        """What a dry run would do with each scan."""
+        return check_cohort(*self._study(selection, options)).table.set_index("scan").action.to_dict()
+
+    def table(self, name):
+        return pd.read_csv(self.out / "group" / f"{name}.tsv", sep="\t")
+
+    def copy_to(self, folder):
+        shutil.copytree(self.bids.parent, folder)
+        return replace(self, bids=folder / "bids", out=folder / "out")
+
+
+@pytest.fixture(scope="session")
+def new_dataset(tmp_path_factory):
+    references = small_references()
+
+    def make():
+        folder = tmp_path_factory.mktemp("étude 1")
+        return Dataset(folder / "bids", folder / "out", references)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def twelve(new_dataset):
+    return new_dataset().fill()
+
+
+@pytest.fixture
+def dataset(twelve, tmp_path):
+    """Six controls (the odd numbers) and six patients, to change at will."""
+    return twelve.copy_to(tmp_path / "study")
+
+
+@dataclass
+class Tables:
+    """Features f0 to f5, of which f0 is higher in patients."""
+
+    folder: Path
+    features: pd.DataFrame
+    people: pd.DataFrame
+
+    def write(self):
+        self.folder.mkdir(exist_ok=True)
+        paths = self.folder / "features.tsv", self.folder / "participants.tsv"
+        for path, table in zip(paths, (self.features, self.people), strict=True):
+            table.to_csv(path, sep="\t", index=False, na_rep="n/a")
+        return paths
+
+    @property
+    def out(self):
+        return self.folder / "out"
+
+    def classify(self, **options):
+        return classify_table(
+            *self.write(), self.out, GroupSettings(**QUICK | {"analyses": ("auto",)} | options), silent
+        )
+
+    def table(self, name):
+        return pd.read_csv(self.out / f"{name}.tsv", sep="\t")
+
+
+@pytest.fixture
+def new_tables(tmp_path):
+    def make(size=20, effect=4.0, seed=0, columns=6):
+        ids, is_case = [f"sub-{number + 1:02}" for number in range(size)], np.arange(size) % 2
+        values = np.random.default_rng(seed).normal(size=(size, columns))
+        values[:, 0] += effect * is_case
+        features = pd.DataFrame(values.round(5)).add_prefix("f")
+        features.insert(0, "participant_id", ids)
+        people = pd.DataFrame({"participant_id": ids, "group": np.array(["NC", "AD"])[is_case]})
+        return Tables(tmp_path / f"tables{seed}", features, people)
+
+    return make
+
+
+@pytest.fixture
+def tables(new_tables):
+    return new_tables()
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a small run's time."""
+    monkeypatch.setattr("bids_wmclass.reports.group._Gallery.add", lambda *arguments: None)
