@@ -1,7 +1,9 @@
 """Selectors, classifiers and nested validation, on arrays."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from types import MappingProxyType
+from typing import Any
 
 from bids_wmclass.learn.bagging import Bagging
 from bids_wmclass.learn.blend import Blend
@@ -44,3 +46,13 @@ __all__ = [
     "permutation_score",
     "permutation_test",
 ]
+
+_ESTIMATORS = ("BaggedSVM", "BlendedSVM", "GridSVM", "KernelRFE", "LeaveOneOutPearson", "PCASelector", "ReliefF")
+__all__ += _ESTIMATORS
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators, on first use: scikit-learn takes a second to import and the rest does not need it."""
+    if name in _ESTIMATORS:
+        return getattr(import_module("bids_wmclass.learn.estimators"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,7 +6,6 @@ from typing import Literal, Self
 import numpy as np
 
 from bids_wmclass.compute import Array
-from bids_wmclass.errors import UsageError
 from bids_wmclass.learn import tuning
 from bids_wmclass.learn.elimination import add_feature, elimination_order
 from bids_wmclass.learn.folds import LEAVE_ONE_OUT_LIMIT, Split, inner_splits
@@ -48,10 +47,9 @@ class Bagging:
     every_count: bool = True
 
     def __post_init__(self) -> None:
-        choices = {"ranking": ("pearson", "pca"), "kernel": ("rbf", "linear"), "tuning": ("balanced_accuracy", "auc")}
-        for name, allowed in choices.items():
-            if getattr(self, name) not in allowed:
-                raise UsageError(f"{name} is {getattr(self, name)!r}. Choose from {', '.join(allowed)}.")
+        tuning.require_choice("ranking", self.ranking, ("pearson", "pca"))
+        tuning.require_choice("kernel", self.kernel, ("rbf", "linear"))
+        tuning.require_choice("tuning", self.tuning, ("balanced_accuracy", "auc"))
         tuning.require_positive(candidates=self.candidates, costs=self.costs, widths=self.widths)
 
     def fit(self, training: Training) -> Fit:

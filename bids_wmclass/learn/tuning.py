@@ -108,3 +108,8 @@ def require_positive(**settings: float | Sequence[float]) -> None:
 def require_several_folds(count: int) -> None:
     if count < 2:
         raise UsageError(f"inner_folds is {count}. Give 2 or more.")
+
+
+def require_choice(name: str, value: str, allowed: Sequence[str]) -> None:
+    if value not in allowed:
+        raise UsageError(f"{name} is {value!r}. Choose from {', '.join(allowed)}.")
