@@ -28,6 +28,7 @@ from bids_wmclass.compute import thread_limit
 from bids_wmclass.dwi.gradient_check import CANDIDATES, judge_gradients
 from bids_wmclass.dwi.gradients import Gradients, fsl_frame
 from bids_wmclass.dwi.mask import erode
+from bids_wmclass.dwi.motion import FINE_MM, Level
 from bids_wmclass.dwi.preprocess import preprocess
 from bids_wmclass.dwi.scan import DistortionSources, PhaseEncoding, PreprocessSettings, Run
 from bids_wmclass.dwi.single_run import clean_run
@@ -159,11 +160,12 @@ def gradient_tables():
     rows = []
     for path in sorted(SCANS.glob("sub-*/ses-*/dwi/*_dwi.nii.gz")):
         run = load_run(read_series(open_dataset(SCANS), path))
-        result = cleaned(run, PreprocessSettings())
+        result = cleaned(run, replace(MOTION_ONLY, gradient_check="repair"))
+        level = Level.of(result.series, FINE_MM, result.motion.transforms)
         right, frame, undone = result.series.gradients, fsl_frame(run.image.affine), 0
         for candidate in CANDIDATES[1:]:
             wrong = Gradients(right.bvals, right.vectors @ frame @ candidate.T @ frame.T)
-            verdict = judge_gradients(replace(result.series, gradients=wrong), result.motion)
+            verdict = judge_gradients(replace(result.series, gradients=wrong), result.motion, level)
             undone += np.allclose(verdict.gradients.dyads, right.dyads, atol=1e-6)
         rows.append([path.name.removesuffix("_dwi.nii.gz"), result.gradient_fix or "none", undone])
     print_table(["scan", "repair as given", "wrong tables undone, of 23"], rows)

@@ -70,7 +70,7 @@ def denoise(data: Array, region: Array, out: Array) -> None:
 
     def noise_of_row(slab: Array, wanted: Array, row: int) -> Array | None:
         rows = slice(y_starts[row], y_starts[row] + height)
-        chosen = np.flatnonzero(wanted[:, rows].any(axis=1)[x_starts[:, None] + np.arange(width)].any(axis=1))
+        chosen = np.flatnonzero(wanted[x_starts[:, None] + np.arange(width), rows].sum(axis=(1, 2)))
         if not len(chosen):
             return None
         strip = np.ascontiguousarray(slab[:, :, rows].transpose(0, 3, 1, 2))
@@ -83,7 +83,7 @@ def denoise(data: Array, region: Array, out: Array) -> None:
 
     for z, weights in zip(z_starts, z_weights, strict=True):
         slices = slice(z, z + depth)
-        work = partial(noise_of_row, data.T[:, slices], region[:, :, slices].any(axis=2))
+        work = partial(noise_of_row, data.T[:, slices], region[:, :, slices].max(axis=2))
         for y, noise in zip(y_starts, thread_map(work, range(len(y_starts))), strict=True):
             if noise is not None:
                 out.T[:, slices, y : y + height] -= noise * weights[:, None, None]

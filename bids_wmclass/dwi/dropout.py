@@ -4,10 +4,7 @@ import numpy as np
 
 from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.loglinear import anisotropy_terms, predict_signal
-from bids_wmclass.dwi.mask import erode
-from bids_wmclass.dwi.motion import Motion
-from bids_wmclass.dwi.motion.estimate import FINE_MM
-from bids_wmclass.dwi.motion.level import Level
+from bids_wmclass.dwi.motion import Level, Motion
 from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.voxels import mapped, values_in, voxels_of, within
 from bids_wmclass.spatial import Image, sample
@@ -37,7 +34,7 @@ def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array
     # Tissue that looks the same from every direction is the better witness.
     spread = np.square(np.median(np.abs(aligned - median), axis=0))
     # At the surface, the least error in position would look like a loss.
-    brain = values_in(erode(level.brain, _SURFACE_VOXELS * level.grid.spacing.mean()).data, level.region)
+    brain = level.interior(_SURFACE_VOXELS * level.grid.spacing.mean())
     if not median[brain].any():
         return np.zeros((2, len(volumes), series.mask.data.shape[series.slice_axis]))
     weights = brain * median / (spread + np.median(spread[brain]) + 1e-6 * np.mean(median) ** 2 + 1e-30)
@@ -59,7 +56,7 @@ def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array
     def measure(index: int) -> tuple[Array, Array]:
         places = mapped(np.linalg.inv(transforms[index] @ level.grid.affine) @ series.image.affine, voxels)
         trust = weight.at(places) * within(level.grid.shape, places)
-        observed = np.bincount(slices, trust * values_in(series.image.data[(*sparse, index)], inside), count)
+        observed = np.bincount(slices, trust * values_in(series.image.data[sparse][..., index], inside), count)
         predicted = np.bincount(slices, trust * expected.at(places), count)
         ratio = np.divide(observed, predicted, out=np.ones(count), where=predicted > 0)
         return np.log(np.maximum(ratio, 0.01)), pixel * np.bincount(slices, np.minimum(trust / _FULL_TRUST, 1), count)
@@ -112,10 +109,9 @@ def _outliers(logs: Array, areas: Array, terms: Array) -> Array:
     return found
 
 
-def find_dropout(series: Series, motion: Motion) -> Array:
+def find_dropout(series: Series, motion: Motion, level: Level) -> Array:
     """Boolean (volumes, slices): darker than the other volumes predict, by a tenth and by four deviations."""
     found = np.zeros((len(series.gradients), series.mask.data.shape[series.slice_axis]), dtype=bool)
-    level = Level.of(series, FINE_MM, motion.transforms)
     for volumes in series.gradients.groups():
         if len(volumes) >= _MIN_VOLUMES:
             terms = anisotropy_terms(motion.rotate(series.gradients)[volumes])

@@ -12,14 +12,12 @@ import numpy as np
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.gradients import Gradients, fsl_frame
 from bids_wmclass.dwi.mask import erode
-from bids_wmclass.dwi.motion import Motion
-from bids_wmclass.dwi.motion.estimate import FINE_MM
-from bids_wmclass.dwi.motion.level import Level
+from bids_wmclass.dwi.motion import Level, Motion
 from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.tensor import decompose, fit_tensor, tensor_volumes
 from bids_wmclass.spatial import Image, apply_affine, sample
 
-_SEEDS = 3000
+_SEEDS = 2000
 _SEED_FRACTION = 0.25
 _SURFACE_MM = 4.0
 _STEP_MM, _STEPS = 4.0, 3
@@ -51,18 +49,17 @@ def _name(candidate: Array) -> str:
 
 
 def _coherence(fibres: Image, seeds: Array, turn: Array) -> Array:
-    """For each seed, how well the fibres agree along a short track both ways. Their lengths are their FA."""
+    """For each seed, how well the fibres agree along a short track both ways. `fibres` holds directions and FA."""
     start = sample(fibres, seeds, nearest=True)
-    heading = np.concatenate([start, -start])
+    heading = np.concatenate([start[:, :3], -start[:, :3]])
     places, alive, total = np.concatenate([seeds, seeds]), np.ones(len(heading)), np.zeros(len(heading))
     for _ in range(_STEPS):
-        heading /= np.linalg.norm(heading, axis=1, keepdims=True) + 1e-9
-        places = places + _STEP_MM * heading @ turn.T
+        places += heading @ (_STEP_MM * turn.T).astype(np.float32)
         found = sample(fibres, places, nearest=True)
-        along, fa = (found * heading).sum(axis=1), np.linalg.norm(found, axis=1)
-        alive *= (along / (fa + 1e-9)) ** 4
-        total += alive * fa
-        heading = found * np.sign(along)[:, None]
+        cosine = np.einsum("pi,pi->p", found[:, :3], heading)
+        alive *= np.square(cosine * cosine)
+        total += alive * found[:, 3]
+        heading = found[:, :3] * np.sign(cosine)[:, None]
     return total.reshape(2, -1).sum(axis=0)
 
 
@@ -72,11 +69,10 @@ def _beats(scores: Array, rival: Array) -> bool:
     return gain.sum() > max(_DECISIVE_GAIN * rival.sum(), _DECISIVE_T * gain.std() * np.sqrt(len(gain)))
 
 
-def judge_gradients(series: Series, motion: Motion) -> Verdict:
+def judge_gradients(series: Series, motion: Motion, level: Level) -> Verdict:
     """Score the 24 tables. The series must hold six independent directions."""
     used = tensor_volumes(series.gradients)
     gradients = series.gradients[used]
-    level = Level.of(series, FINE_MM, motion.transforms)
     signal, _ = level.aligned(used, motion.transforms)
     if not gradients.is_b0.any():
         # Directions hardly depend on the b0, so any brighter image will do.
@@ -86,10 +82,12 @@ def judge_gradients(series: Series, motion: Motion) -> Verdict:
     _, directions, fa = decompose(fit_tensor(level.image(signal), gradients, brain).tensor.data)
     if not fa.any():
         return Verdict(None, series.gradients, False)
-    fibres = brain.with_data(directions * fa[..., None])
+    fibres = brain.with_data(np.concatenate([directions, fa[..., None]], axis=3))
 
     seeds = np.argwhere(fa >= np.quantile(fa[fa > 0], 1 - _SEED_FRACTION))
-    seeds = apply_affine(brain.affine, seeds[:: max(len(seeds) // _SEEDS, 1)].astype(float))
+    seeds = apply_affine(
+        brain.affine, seeds[np.linspace(0, len(seeds) - 1, min(_SEEDS, len(seeds))).astype(int)].astype(np.float32)
+    )
     blocks = np.unique((seeds - seeds.min(axis=0)) // _BLOCK_MM, axis=0, return_inverse=True)[1]
     frame = fsl_frame(series.run.image.affine)
     turns = [frame @ candidate @ frame.T for candidate in CANDIDATES]

@@ -4,10 +4,12 @@ Brain is the one thick, bright body in the mean weighted image, where scalp, eye
 Its threshold follows the coil's shading. Fluid that the brain encloses is then added from the b0.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import ndimage
 
-from bids_wmclass.compute import Array
+from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.gradients import Gradients
 from bids_wmclass.dwi.voxels import mean_volume
 from bids_wmclass.errors import DataError
@@ -51,9 +53,18 @@ def _largest_part(mask: Array) -> Array:
     return labels == 1 + np.bincount(labels[mask])[1:].argmax()
 
 
-def _enclosed(mask: Array) -> Array:
-    labels, count = ndimage.label(np.pad(~mask, 1, constant_values=True))
-    return (labels != labels.flat[0])[(slice(1, -1),) * mask.ndim]
+def _enclosed(mask: Array, across: int | None = None) -> Array:
+    """The mask and all that it encloses; with `across`, within each plane across that axis."""
+    neighbours = ndimage.generate_binary_structure(mask.ndim, 1)
+    if across is not None:
+        np.moveaxis(neighbours, across, 0)[[0, 2]] = False
+    labels, count = ndimage.label(~mask, neighbours)
+    enclosed = np.ones(count + 1, dtype=bool)
+    for axis in range(mask.ndim):
+        if axis != across:
+            enclosed[np.moveaxis(labels, axis, 0)[[0, -1]]] = False
+    enclosed[0] = True
+    return enclosed[labels]
 
 
 def _without_holes(mask: Array) -> Array:
@@ -107,9 +118,7 @@ def brain_mask(b0: Image, weighted: Image) -> Image:
     brain = _largest_part(ndimage.binary_dilation(opened) & _without_holes(bright))
 
     fluid = contrast > _FLUID_FRACTION
-    enclosed = sum(
-        np.stack([_enclosed(plane) for plane in np.moveaxis(brain, axis, 0)], axis=axis) for axis in range(3)
-    )
+    enclosed = np.sum(thread_map(partial(_enclosed, brain), range(3)), axis=0)
     brain |= (enclosed >= 2) | (fluid & ((enclosed >= 1) | (_blurred(b0, brain, _SULCUS_MM) > 0.4)))
     brain |= _blurred(b0, brain, _SULCUS_MM / 2) > 0.5
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_wmclass.compute import Array
+from bids_wmclass.dwi.distortion import estimate_distortion
 from bids_wmclass.dwi.mask import dilate
 from bids_wmclass.dwi.motion import Motion
 from bids_wmclass.dwi.resampling import Resampler
@@ -20,7 +21,8 @@ from bids_wmclass.spatial import Grid, Image, resample, smooth
 # Phase-encoding directions within 25° of each other distort alike.
 _SAME_DIRECTION = 0.9
 _COMPARED_BLUR_MM = 2.0
-_MIN_CORRELATION = 0.85
+# Repeats of a scan correlate above 0.95, and uncorrected opposite polarities near 0.8.
+_MIN_CORRELATION = 0.9
 _MIN_CORRELATION_ACROSS_B = 0.5
 _RIM_MM = 6.0
 _SAME_SHELL = 0.05
@@ -75,10 +77,6 @@ def with_distortion(
         return placed, Step("distortion", False, TURNED_OFF), None
     if len(runs) == 1 and not (sources.epis or sources.fieldmap or sources.t1w):
         return placed, Step("distortion", False, "There is no reversed-polarity scan, field map or T1w."), None
-    try:
-        from bids_wmclass.dwi.distortion import estimate_distortion
-    except ImportError:
-        return placed, Step("distortion", False, "Not available."), None
 
     epis = {}
     for index, run in enumerate(placed):

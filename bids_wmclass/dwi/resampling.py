@@ -46,7 +46,7 @@ class Resampler:
             in_image = to_voxels[:3, :3] @ self.direction
             in_grid = np.linalg.solve(matrix[:3, :3], in_image).astype(np.float32)
         for part in chunks(len(values), _VOXELS_PER_TASK):
-            voxels, stretch = mapped(matrix, self._voxels[:, part]), 1.0
+            voxels, stretch = mapped(matrix, self._voxels[:, part]), np.ones(1, np.float32)
             if self.direction is not None:
                 voxels += in_image.astype(np.float32)[:, None] * self._field[0, part]
                 stretch = np.maximum(1 + in_grid @ self._field[1:, part], _MIN_JACOBIAN)

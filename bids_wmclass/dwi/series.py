@@ -74,7 +74,7 @@ def _roughness(image: Image, mask: Image) -> Array:
     """Along each axis, how unevenly the planes' brightness changes from volume to volume."""
     box = mask.bounding_box()
     brain, others = mask.data[box], ((1, 2), (0, 2), (0, 1))
-    masked = (image.data[(*box, index)] * brain for index in range(image.data.shape[3]))
+    masked = (image.data[box][..., index] * brain for index in range(image.data.shape[3]))
     profiles = [[data.sum(axis=axes, dtype=float) for axes in others] for data in masked]
     roughness = np.zeros(3)
     for axis, axes in enumerate(others):

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import find_objects
 
 from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.denoise import MIN_VOLUMES, denoise, noise_level, window_size
 from bids_wmclass.dwi.dropout import find_dropout, replace_dropout
 from bids_wmclass.dwi.gradient_check import judge_gradients
 from bids_wmclass.dwi.mask import dilate
-from bids_wmclass.dwi.motion import Motion, estimate_motion, refine_motion
+from bids_wmclass.dwi.motion import FINE_MM, Level, Motion, estimate_motion, refine_motion
 from bids_wmclass.dwi.scan import PreprocessSettings, Run, Step
 from bids_wmclass.dwi.series import Series, to_ras
 from bids_wmclass.dwi.unring import unring
@@ -19,10 +20,10 @@ from bids_wmclass.errors import DataError
 TURNED_OFF = "Turned off."
 _AXIS_NAMES = ("left-right", "anterior-posterior", "inferior-superior")
 _PLANE_NAMES = ("sagittal", "coronal", "axial")
-_DENOISED_RIM_MM = 4.0
+_CLEANED_RIM_MM = 6.0
 _MIN_SLICES_FOR_MOTION = 6
+# The part of a volume's brain above which its dark slices can mislead the alignment.
 _MISLEADING_DROPOUT = 0.02
-"""Of a volume's brain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,44 +45,44 @@ def _signal_to_noise(series: Series) -> float:
     return float(np.median(b0.data[series.mask.data])) / noise_level(series.image.data, series.mask.data)
 
 
-def _denoise(series: Series) -> Step:
+def _denoise(series: Series, region: Array) -> Step:
     volumes = len(series.gradients)
     if volumes < MIN_VOLUMES:
         return Step(
             "denoise", False, f"MP-PCA needs {MIN_VOLUMES} volumes to tell noise from signal; there are {volumes}."
         )
     box = series.box
-    region = dilate(series.mask.crop(box), _DENOISED_RIM_MM).data
-    denoise(to_ras(series.run.image).data[box], region, out=series.image.data[box])
+    denoise(to_ras(series.run.image).data[box], region[box], out=series.image.data[box])
     detail = f"MP-PCA on {volumes} volumes, in overlapping cubes of {window_size(volumes)} voxels a side."
     return Step("denoise", True, detail + " So few volumes allow only a modest gain." * (volumes < 30))
 
 
-def _unring(series: Series) -> Step:
-    box = series.box
+def _unring(series: Series, region: Array) -> Step:
+    def unring_slice(pair: tuple[Array, Array]) -> None:
+        volumes, wanted = pair[0].T, pair[1].T
+        for rows, columns in find_objects(wanted.astype(np.uint8)):
+            volumes[:, rows, columns] = unring(volumes, rows, columns)
 
-    def unring_volume(index: int) -> None:
-        series.image.data[(*box, index)] = unring(series.image.data[..., index], series.slice_axis, box)
-
-    thread_map(unring_volume, range(len(series.gradients)))
+    slices, regions = (np.moveaxis(array, series.slice_axis, 0) for array in (series.image.data, region))
+    thread_map(unring_slice, zip(slices, regions, strict=True))
     detail = f"Local subvoxel shifts within the {_PLANE_NAMES[series.slice_axis]} slices."
     if series.run.partial_fourier:
         detail += " The scan used partial Fourier, whose wider ringing along the phase-encoding axis remains."
     return Step("unring", True, detail)
 
 
-def _find_motion(series: Series) -> tuple[Motion, Array, list[Step]]:
-    motion = estimate_motion(series)
-    dropout = find_dropout(series, motion)
+def _find_motion(series: Series) -> tuple[Motion, Level, Array, list[Step]]:
+    motion, level = estimate_motion(series)
+    dropout = find_dropout(series, motion, level)
     areas = series.mask.data.sum(axis=tuple({0, 1, 2} - {series.slice_axis}))
     if (dropout @ areas).max() > _MISLEADING_DROPOUT * areas.sum():
         # Dark slices mislead the alignment, and a poor alignment feigns dark slices: so both are done again.
         slices = np.moveaxis(series.image.data, (3, series.slice_axis), (0, 1))
         acquired = slices[dropout]
         replace_dropout(series, motion, dropout)
-        motion = refine_motion(series, motion)
+        motion, level = refine_motion(series, motion)
         slices[dropout] = acquired
-        dropout = find_dropout(series, motion)
+        dropout = find_dropout(series, motion, level)
     axis = _AXIS_NAMES[np.abs(motion.direction @ series.image.affine[:3, :3] / series.image.spacing).argmax()]
     detail = (
         "Each volume was aligned with its prediction from the others: rigid motion, and linear eddy currents "
@@ -89,16 +90,18 @@ def _find_motion(series: Series) -> tuple[Motion, Array, list[Step]]:
         "The b-vectors were rotated."
     )
     replaced = f"Slices that had lost signal and were replaced by their prediction: {dropout.sum()}."
-    return motion, dropout, [Step("motion", True, detail), Step("dropout", True, replaced)]
+    return motion, level, dropout, [Step("motion", True, detail), Step("dropout", True, replaced)]
 
 
-def _check_gradients(series: Series, motion: Motion, policy: str) -> tuple[Series, str | None, Step, list[str]]:
+def _check_gradients(
+    series: Series, motion: Motion, level: Level, policy: str
+) -> tuple[Series, str | None, Step, list[str]]:
     name = series.run.name
     if policy == "off":
         return series, None, Step("gradient_check", False, TURNED_OFF), []
     if series.gradients.independent_directions < 6:
         return series, None, Step("gradient_check", False, "There are under six independent directions."), []
-    verdict = judge_gradients(series, motion)
+    verdict = judge_gradients(series, motion, level)
     if verdict.repair:
         finding = f"The b-vectors do not fit the anatomy: fibres are decisively more coherent as {verdict.repair}."
         if policy == "error":
@@ -124,20 +127,22 @@ def clean_run(run: Run, store: Array, settings: PreprocessSettings) -> CleanRun:
     # Motion comes from the raw data: at low SNR, denoising draws each volume's edges toward those of the others.
     motion_known = settings.motion and min(series.image.grid.shape) >= _MIN_SLICES_FOR_MOTION
     if motion_known:
-        motion, dropout, motion_steps = _find_motion(series)
+        motion, level, dropout, motion_steps = _find_motion(series)
     else:
         motion = Motion.still(len(run.gradients), series.mask, np.zeros(3))
+        level = Level.of(series, FINE_MM, motion.transforms)
         dropout = np.zeros((len(run.gradients), series.image.grid.shape[series.slice_axis]), dtype=bool)
         reason = f"There are under {_MIN_SLICES_FOR_MOTION} slices." if settings.motion else TURNED_OFF
         motion_steps = [Step("motion", False, reason), Step("dropout", False, "It is part of motion correction.")]
 
+    # The check follows, since motion blurs the fibres, and its estimate does not depend on the table's axes.
+    series, fix, check, warnings = _check_gradients(series, motion, level, settings.gradient_check)
+
+    region = dilate(series.mask, _CLEANED_RIM_MM).data
     cleaning = [
-        _denoise(series) if settings.denoise else Step("denoise", False, TURNED_OFF),
-        _unring(series) if settings.unring else Step("unring", False, TURNED_OFF),
+        _denoise(series, region) if settings.denoise else Step("denoise", False, TURNED_OFF),
+        _unring(series, region) if settings.unring else Step("unring", False, TURNED_OFF),
     ]
     np.maximum(store, 0, out=store)
     replace_dropout(series, motion, dropout)
-
-    # The check comes last, since motion blurs the fibres, and nothing so far depends on the table's axes.
-    series, fix, check, warnings = _check_gradients(series, motion, settings.gradient_check)
     return CleanRun(series, motion, motion_known, dropout, snr, fix, (*cleaning, *motion_steps, check), tuple(warnings))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_wmclass.compute import Array, kernel, thread_map
+from bids_wmclass.compute import Array, chunks, kernel, thread_map
 from bids_wmclass.dwi.gradients import TENSOR_COLUMNS, TENSOR_ROWS, Gradients, check_gradients
 from bids_wmclass.dwi.loglinear import fit_log_signal, log_signal
 from bids_wmclass.dwi.scan import Step
@@ -16,6 +16,7 @@ MAX_TENSOR_B = 1300.0
 # Shells below this show perfusion and little anisotropy: alone, they are not enough.
 _MIN_TENSOR_B = 500.0
 _B_UNIT = 1000.0
+_VOXELS_PER_TASK = 4096
 _MAX_LOG_RATIO = 10.0
 
 
@@ -87,19 +88,21 @@ def fit_tensor(image: Image, gradients: Gradients, mask: Image) -> TensorFit:
     design = np.column_stack([-table.bvals[:, None] / _B_UNIT * table.dyads, np.ones(len(used))])
     tensor = np.zeros((*image.grid.shape, 6), dtype=np.float32)
 
-    def fit_slice(z: int) -> Array:
-        x, y = np.nonzero(mask.data[:, :, z])
+    voxels = np.array(np.nonzero(mask.data.T))
+
+    def fit_part(part: slice) -> Array:
+        z, y, x = voxels[:, part]
         signal = image.data[x, y, z, used[:, None]]
         # Without both kinds of signal there is nothing to fit.
         measured = (signal[table.is_b0] > 0).any(axis=0) & (signal[~table.is_b0] > 0).any(axis=0)
         logs = log_signal(signal[:, measured])
         fitted = fit_log_signal(design, logs)
-        tensor[x[measured], y[measured], z] = _without_negative_eigenvalues(fitted[:6].T / _B_UNIT)
+        tensor[x[measured], y[measured], z[measured]] = _without_negative_eigenvalues(fitted[:6].T / _B_UNIT)
         # Single precision is quicker, and the cap keeps voxels of pure noise within it.
         relative = np.minimum([logs - fitted[6], design[:, :6] @ fitted[:6]], _MAX_LOG_RATIO, dtype=np.float32)
         return np.square(np.exp(relative[0]) - np.exp(relative[1])).sum(axis=0)
 
-    squares = np.concatenate(thread_map(fit_slice, range(image.grid.shape[2])))
+    squares = np.concatenate([[], *thread_map(fit_part, chunks(voxels.shape[1], _VOXELS_PER_TASK))])
     freedom = len(used) - design.shape[1]
     residual = float(np.sqrt(np.median(squares) / freedom)) if freedom and len(squares) else np.nan
     return TensorFit(image.with_data(tensor), _describe_shells(gradients, used), residual)

@@ -66,16 +66,13 @@ def _unring_columns(slices: Array, rows: slice) -> Array:
     return out.reshape(count, -1, columns)
 
 
-def unring(volume: Array, slice_axis: int, box: tuple[slice, ...]) -> Array:
-    """The part `box` of a 3D volume, without its ringing."""
-    down, across = (axis for axis in (2, 1, 0) if axis != slice_axis)
-    order = (slice_axis, down, across)
-    slices = np.ascontiguousarray(volume.transpose(order)[box[slice_axis]], dtype=np.float32)
+def unring(slices: Array, rows: slice, columns: slice) -> Array:
+    """That part of each slice (slices, rows, columns), without its ringing."""
+    slices = np.ascontiguousarray(slices, dtype=np.float32)
     # The image is split into two parts, each of which rings along one axis only.
     calm_down = 1 + np.cos(2 * np.pi * fft.fftfreq(slices.shape[1]))[:, None]
     calm_across = 1 + np.cos(2 * np.pi * fft.rfftfreq(slices.shape[2]))
     share = (calm_across / np.maximum(calm_down + calm_across, 1e-12)).astype(np.float32)
     rings_down = fft.irfft2(fft.rfft2(slices) * share, slices.shape[1:])
-    result = _unring_columns(rings_down[:, :, box[across]], box[down])
-    result += _unring_columns((slices - rings_down)[:, box[down]].mT, box[across]).mT
-    return result.transpose(np.argsort(order))
+    rings_across = slices[:, rows] - rings_down[:, rows]
+    return _unring_columns(rings_down[:, :, columns], rows) + _unring_columns(rings_across.mT, columns).mT

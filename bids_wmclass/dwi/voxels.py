@@ -12,15 +12,8 @@ def voxels_of(mask: Array) -> Array:
 
 
 def values_in(data: Array, mask: Array) -> Array:
-    """The values at `voxels_of(mask)`; of a series, as (volumes, voxels)."""
-    return data.T[..., mask.T]
-
-
-def scatter(values: Array, mask: Array) -> Array:
-    """The reverse of `values_in`, with zeros outside the mask."""
-    data = np.zeros(values.shape[:-1] + mask.T.shape, dtype=values.dtype)
-    data[..., mask.T] = values
-    return data.T
+    """A volume's values at `voxels_of(mask)`."""
+    return data.T[mask.T]
 
 
 def mapped(matrix: Array, voxels: Array) -> Array:
@@ -34,7 +27,8 @@ def mapped(matrix: Array, voxels: Array) -> Array:
 def within(shape: tuple[int, ...], voxels: Array, margin: float = 0.0) -> Array:
     """Which voxels lie at least `margin` voxels inside the field of view."""
     last = np.array(shape[:3], dtype=np.float32)[:, None] - 1
-    return ((voxels >= margin - 0.5) & (voxels <= last + (0.5 - margin))).all(axis=0)
+    x, y, z = (voxels >= margin - 0.5) & (voxels <= last + (0.5 - margin))
+    return x & y & z
 
 
 def volume(image: Image, index: int) -> Image:

@@ -43,14 +43,12 @@ def test_few_volumes_and_partial_fourier_are_stated(simulate, only):
     assert steps["unring"].done and "partial Fourier" in steps["unring"].detail
 
 
-@pytest.mark.parametrize("slice_axis", range(3))
-def test_unringing_flattens_a_truncated_square(slice_axis):
+def test_unringing_flattens_a_truncated_square():
     fine = np.zeros((320, 330))
     fine[83:243, 86:246] = 1
     rows, columns = (np.fft.fftfreq(length, 1 / length).astype(int) for length in (32, 33))
     ringing = np.fft.ifft2(np.fft.fft2(fine)[np.ix_(rows, columns)]).real / 100
-    volume = np.expand_dims(ringing, slice_axis)
-    result = unring(volume, slice_axis, tuple(slice(0, side) for side in volume.shape)).squeeze()
+    result = unring(ringing[None], slice(0, 32), slice(0, 33))[0]
     flat = (slice(10, 23), slice(10, 23))
     assert result[flat].std() < ringing[flat].std() / 3
     assert result[flat].mean() == pytest.approx(1, abs=0.01)

@@ -25,7 +25,7 @@ def error_mm(scan, motion):
 @pytest.mark.parametrize(("moves", "limit"), [(3, 0.25), (0, 0.1)])
 def test_known_motion(b, moves, limit, simulate, series_of):
     scan, run = simulate(moves, shells=((b, 20),), **THREE_MM)
-    assert error_mm(scan, estimate_motion(series_of(run))) < limit
+    assert error_mm(scan, estimate_motion(series_of(run))[0]) < limit
 
 
 @pytest.mark.slow
@@ -41,18 +41,18 @@ def test_known_motion(b, moves, limit, simulate, series_of):
 )
 def test_awkward_scans(options, simulate, series_of):
     scan, run = simulate(**{"moves": 3, **options})
-    assert error_mm(scan, estimate_motion(series_of(run))) < 0.25
+    assert error_mm(scan, estimate_motion(series_of(run))[0]) < 0.25
 
 
 def test_a_jump_after_the_b0(simulate, series_of):
     scan, run = simulate(motion=np.array([np.eye(4)] + [rigid([6, -4, 5], [4, 5, -6])] * 12))
-    assert error_mm(scan, estimate_motion(series_of(run))) < 0.25
+    assert error_mm(scan, estimate_motion(series_of(run))[0]) < 0.25
 
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_an_unknown_phase_encoding_axis_is_found(axis, simulate, series_of):
     scan, run = simulate(2, phase_axis=axis)
-    motion = estimate_motion(series_of(replace(run, phase_encoding=None)))
+    motion, _ = estimate_motion(series_of(replace(run, phase_encoding=None)))
     assert abs(motion.direction[axis]) == pytest.approx(1)
     assert error_mm(scan, motion) < 0.25
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.gradients import Gradients
-from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.motion.level import Level
 from bids_wmclass.dwi.motion.model import EDDY, RIGID, Motion, step_length
 from bids_wmclass.dwi.motion.within_shell import solve_damped
-from bids_wmclass.dwi.voxels import mapped, values_in, within
+from bids_wmclass.dwi.voxels import mapped, within
 from bids_wmclass.errors import DataError
 from bids_wmclass.registration import align_linear
 from bids_wmclass.spatial.cubic import Spline
@@ -33,7 +32,7 @@ class _LocalRegression:
         (fixed, fixed_seen), (moving, moving_seen) = (level.aligned(v, motion.transforms) for v in (reference, volumes))
         self.level = level
         self.fixed, self.moving = (signal.mean(axis=0) / max(signal.mean(), 1e-30) for signal in (fixed, moving))
-        self.used = values_in(erode(level.brain, _SURFACE_MM).data, level.region) & fixed_seen & moving_seen
+        self.used = level.interior(_SURFACE_MM) & fixed_seen & moving_seen
         self._spline = Spline.through(level.image(self.moving))
         self._coverage = level.local_mean(self.used, _WINDOW_VOXELS) + 1e-6
         self._fixed_mean = self._local(self.fixed)

@@ -28,8 +28,11 @@ def _pairs(gradients: Gradients) -> list[tuple[Array, Array]]:
     return to_b0 + [(shell, shells[0]) for shell in shells[1:]]
 
 
-def estimate_motion(series: Series) -> Motion:
-    """Where the phase-encoding axis is unknown, it is the in-plane axis along which eddy terms explain more."""
+def estimate_motion(series: Series) -> tuple[Motion, Level]:
+    """The motion, and the finest level, on which it was found.
+
+    Where the phase-encoding axis is unknown, it is the in-plane axis along which eddy terms explain more.
+    """
     gradients, encoding = series.gradients, series.phase_encoding
     axes = [encoding.axis] if encoding else [axis for axis in (1, 0, 2) if axis != series.slice_axis]
     fits = [(Motion.still(len(gradients), series.mask, series.direction(axis)), 0.0) for axis in axes]
@@ -42,10 +45,10 @@ def estimate_motion(series: Series) -> Motion:
     return refine_motion(series, motion)
 
 
-def refine_motion(series: Series, motion: Motion) -> Motion:
+def refine_motion(series: Series, motion: Motion) -> tuple[Motion, Level]:
     """The finest level alone."""
     level = Level.of(series, FINE_MM, motion.transforms)
     motion = _within_shells(level, motion, series.gradients)[0]
     for shell, reference in _pairs(series.gradients):
         motion = align_between_shells(level, motion, shell, reference, series.gradients)
-    return motion
+    return motion, level

@@ -1,14 +1,15 @@
 """A series at one coarse resolution."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import correlate1d
 
 from bids_wmclass.compute import Array, thread_map
-from bids_wmclass.dwi.mask import dilate
+from bids_wmclass.dwi.mask import dilate, erode
 from bids_wmclass.dwi.series import Series
-from bids_wmclass.dwi.voxels import mapped, scatter, values_in, voxels_of, within
+from bids_wmclass.dwi.voxels import mapped, voxels_of, within
 from bids_wmclass.spatial import Grid, Image, resample, smooth
 from bids_wmclass.spatial.cubic import Spline
 from bids_wmclass.spatial.separable import along_axes
@@ -74,16 +75,26 @@ class Level:
         values, seen = zip(*thread_map(align, volumes), strict=True)
         return np.array(values), np.all(seen, axis=0)
 
-    def image(self, values: Array) -> Image:
-        return Image(scatter(values, self.region), self.grid.affine)
+    @cached_property
+    def _indices(self) -> Array:
+        return np.ravel_multi_index(tuple(self.voxels.astype(int)), self.grid.shape)
+
+    def image(self, values: Array, fill: float = 0.0) -> Image:
+        """Values (voxels) or (volumes, voxels) on the grid."""
+        data = np.full((self.region.size, *values.shape[:-1]), fill, dtype=np.float32)
+        data[self._indices] = values.T
+        return Image(data.reshape(self.grid.shape + values.shape[:-1]), self.grid.affine)
+
+    def interior(self, depth_mm: float) -> Array:
+        """Which voxels lie this deep in the brain."""
+        return erode(self.brain, depth_mm).data.take(self._indices)
 
     def slopes(self, values: Array) -> Array:
         """The world gradient (3, voxels) of an image given on the region; zero on the region's own edge."""
-        data = scatter(values, self.region)
-        data[~self.region] = np.nan
-        steps = [values_in(correlate1d(data, _DERIVATIVE, axis, mode="nearest"), self.region) for axis in range(3)]
+        data = self.image(values, fill=np.nan).data
+        steps = [correlate1d(data, _DERIVATIVE, axis, mode="nearest").take(self._indices) for axis in range(3)]
         return np.nan_to_num(np.linalg.inv(self.grid.affine)[:3, :3].T.astype(np.float32) @ np.array(steps))
 
     def local_mean(self, values: Array, voxels: float) -> Array:
         """Blurred by this many voxels, with zeros outside the region."""
-        return values_in(smooth(self.image(values), voxels * self.grid.spacing.mean()).data, self.region)
+        return smooth(self.image(values), voxels * self.grid.spacing.mean()).data.take(self._indices)
