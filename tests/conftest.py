@@ -7,6 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from bids_wmclass.cli.caches import choose_kernel_cpu
+
+# As the commands do, so that both share one set of compiled kernels.
+choose_kernel_cpu()
 os.environ.update(NIPYPE_NO_ET="1", NO_ET="1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

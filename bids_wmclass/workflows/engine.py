@@ -7,10 +7,12 @@ derivatives (see `records`), so Nipype's own cache is never reused.
 
 import errno
 import gc
+import getpass
 import logging
 import multiprocessing
 import os
 import resource
+import shlex
 import shutil
 import signal
 import statistics
@@ -32,9 +34,9 @@ from nipype.interfaces.base import SimpleInterface, TraitedSpec, traits
 from nipype.pipeline.plugins import MultiProcPlugin
 
 from bids_wmclass.compute import chunks, thread_limit
-from bids_wmclass.errors import DataError, InputOutputError, WmclassError
+from bids_wmclass.errors import DataError, InputOutputError, UsageError, WmclassError
 from bids_wmclass.progress import Advance, Progress
-from bids_wmclass.workflows.resources import Resources
+from bids_wmclass.workflows.resources import Resources, granted_cpus
 
 logger = logging.getLogger(__name__)
 # Nipype prints to the terminal, and reports each failure that `run_chains` returns anyway.
@@ -83,7 +85,7 @@ def _attempt(task: Task) -> Failure | None:
 class _TaskInputs(TraitedSpec):
     task = traits.Any(nohash=True)
     chain = traits.Str()
-    threads = traits.Int(1, usedefault=True, nohash=True)
+    threads = traits.Int(nohash=True, desc="0 in a cluster job, which takes what it was granted")
     failure = traits.Any(None, usedefault=True, nohash=True)
 
 
@@ -97,7 +99,7 @@ class RunTask(SimpleInterface):
     output_spec = _TaskOutputs
 
     def _run_interface(self, runtime: Any) -> Any:
-        with thread_limit(self.inputs.threads):
+        with thread_limit(self.inputs.threads or granted_cpus()):
             self._results["failure"] = self.inputs.failure or _attempt(self.inputs.task)
         # The worker's most so far: kilobytes on Linux, bytes on macOS.
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -105,7 +107,7 @@ class RunTask(SimpleInterface):
         return runtime
 
 
-def init_chains_wf(chains: Mapping[str, Sequence[Task]], base_dir: str, threads: int = 1) -> Workflow:
+def init_chains_wf(chains: Mapping[str, Sequence[Task]], base_dir: str) -> Workflow:
     """A node per task. Each hands the next its failure, or None."""
     workflow = Workflow("wmclass_wf", base_dir=base_dir)
     workflow.config["execution"] = {
@@ -117,7 +119,7 @@ def init_chains_wf(chains: Mapping[str, Sequence[Task]], base_dir: str, threads:
     }
     for number, (chain, tasks) in enumerate(chains.items()):
         nodes = [
-            Node(RunTask(task=task, chain=chain, threads=threads), f"n{number:06d}_{task.name}", mem_gb=task.mem_gb)
+            Node(RunTask(task=task, chain=chain, threads=0), f"n{number:06d}_{task.name}", mem_gb=task.mem_gb)
             for task in tasks
         ]
         workflow.add_nodes(nodes)
@@ -211,7 +213,7 @@ def _run_graph(
         advance(1)
 
     base_dir = tempfile.mkdtemp(dir=resources.work_dir)
-    workflow = init_chains_wf(chains, base_dir, resources.nprocs)
+    workflow = init_chains_wf(chains, base_dir)
     local = _LocalPlugin(workers, resources, note) if resources.plugin == "MultiProc" else None
     workflow.config["execution"]["poll_sleep_duration"] = 0 if local else 2
     # Nipype collects garbage before each submission, which would walk every imported module.
@@ -229,6 +231,16 @@ def _run_graph(
     return failures
 
 
+def _prepare_cluster(resources: Resources) -> None:
+    # Nipype's job scripts name their files without quotes, and its SLURM plugin needs LOGNAME.
+    if shlex.quote(str(resources.work_dir)) != str(resources.work_dir):
+        raise UsageError(
+            f"--plugin {resources.plugin} cannot work in {resources.work_dir.parent}. "
+            "Give a --work-dir without spaces or special characters."
+        )
+    os.environ.setdefault("LOGNAME", getpass.getuser())
+
+
 def run_chains(
     chains: Mapping[str, Sequence[Task]], resources: Resources, progress: Progress, description: str
 ) -> dict[str, Failure]:
@@ -236,6 +248,8 @@ def run_chains(
     names = [name for name, tasks in chains.items() if tasks]
     if not names:
         return {}
+    if resources.plugin != "MultiProc":
+        _prepare_cluster(resources)
     typical_gb = statistics.median(max(task.mem_gb for task in chains[name]) for name in names)
     workers = max(1, min(resources.nprocs, len(names), int(resources.mem_gb / typical_gb)))
     batch = _CHAINS_PER_CORE * resources.nprocs if resources.plugin == "MultiProc" else len(names)
