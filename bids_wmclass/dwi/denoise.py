@@ -43,12 +43,13 @@ def _split_spectrum(eigenvalues: Array, counts: Array) -> tuple[Array, Array]:
     return found, (by_mean / freedom)[np.arange(len(found)), found - 1] * (found > 0)
 
 
-def _noise_in(patches: Array) -> Array:
+def _noise_in(patches: Array) -> tuple[Array, Array]:
+    """The noise itself, and how many components of each patch it took."""
     centred, counts = _centred(patches)
     eigenvalues, axes = np.linalg.eigh(centred @ centred.mT)
     noisy = _split_spectrum(eigenvalues, counts)[0]
     axes = axes * (np.arange(patches.shape[1]) < noisy[:, None])[:, None]
-    return (axes @ axes.mT).astype(np.float32) @ centred.astype(np.float32)
+    return (axes @ axes.mT).astype(np.float32) @ centred.astype(np.float32), noisy
 
 
 def _lay_patches(length: int, window: int) -> tuple[Array, Array]:
@@ -61,12 +62,17 @@ def _lay_patches(length: int, window: int) -> tuple[Array, Array]:
     return starts, (weights / np.bincount(covered.ravel(), weights.ravel())[covered]).astype(np.float32)
 
 
-def denoise(data: Array, region: Array, out: Array) -> None:
-    """Subtract the noise of `data` (x, y, z, volumes) from `out`, in every patch that touches `region`."""
+def denoise(data: Array, region: Array, out: Array) -> int:
+    """Subtract the noise of `data` (x, y, z, volumes) from `out`, in every patch that touches `region`.
+
+    Returns how many components were noise in the median patch.
+    """
     (x_starts, x_weights), (y_starts, y_weights), (z_starts, z_weights) = (
         _lay_patches(length, window_size(data.shape[3])) for length in region.shape
     )
     width, height, depth = x_weights.shape[1], y_weights.shape[1], z_weights.shape[1]
+
+    components: list[int] = []
 
     def noise_of_row(slab: Array, wanted: Array, row: int) -> Array | None:
         rows = slice(y_starts[row], y_starts[row] + height)
@@ -75,9 +81,10 @@ def denoise(data: Array, region: Array, out: Array) -> None:
             return None
         strip = np.ascontiguousarray(slab[:, :, rows].transpose(0, 3, 1, 2))
         patches = np.stack([strip[:, x : x + width] for x in x_starts[chosen]])
-        estimates = _noise_in(patches.reshape(*patches.shape[:2], -1)).reshape(patches.shape)
+        estimates, noisy = _noise_in(patches.reshape(*patches.shape[:2], -1))
+        components.extend(noisy.tolist())
         noise = np.zeros_like(strip)
-        for patch, estimate in zip(chosen, estimates, strict=True):
+        for patch, estimate in zip(chosen, estimates.reshape(patches.shape), strict=True):
             noise[:, x_starts[patch] : x_starts[patch] + width] += estimate * x_weights[patch][:, None, None]
         return (noise * y_weights[row]).transpose(0, 2, 3, 1)
 
@@ -87,6 +94,7 @@ def denoise(data: Array, region: Array, out: Array) -> None:
         for y, noise in zip(y_starts, thread_map(work, range(len(y_starts))), strict=True):
             if noise is not None:
                 out.T[:, slices, y : y + height] -= noise * weights[:, None, None]
+    return int(np.median(components))
 
 
 def noise_level(data: Array, mask: Array) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion import estimate_distortion
+from bids_wmclass.dwi.gradients import B0_THRESHOLD
 from bids_wmclass.dwi.mask import dilate
 from bids_wmclass.dwi.motion import Motion
 from bids_wmclass.dwi.resampling import Resampler
@@ -23,7 +24,7 @@ _SAME_DIRECTION = 0.9
 _COMPARED_BLUR_MM = 2.0
 # Repeats of a scan correlate above 0.95, and uncorrected opposite polarities near 0.8.
 _MIN_CORRELATION = 0.9
-_MIN_CORRELATION_ACROSS_B = 0.5
+_MIN_WEIGHTED_CORRELATION = 0.5
 _RIM_MM = 6.0
 _SAME_SHELL = 0.05
 
@@ -99,7 +100,7 @@ def _alike_volumes(one: Series, other: Series) -> tuple[Array, Array] | None:
     for ours in one.gradients.groups():
         for theirs in other.gradients.groups():
             low, high = sorted((one.gradients.bvals[ours].mean(), other.gradients.bvals[theirs].mean()))
-            if other.gradients.is_b0[theirs[0]] and one.gradients.is_b0[ours[0]] or high - low <= _SAME_SHELL * high:
+            if high <= B0_THRESHOLD or high - low <= _SAME_SHELL * high:
                 return ours, theirs
     return None
 
@@ -116,19 +117,19 @@ def _register(target: Placed, run: Placed, align: bool) -> Placed | str:
     ours, theirs = target.run.series, run.run.series
     alike = _alike_volumes(ours, theirs)
     fixed, moving = map(Placed.mean, (target, run), alike or (s.gradients.groups()[-1] for s in (ours, theirs)))
-    starts = [np.eye(4), np.eye(4)]
+    least = _MIN_CORRELATION if theirs.gradients.is_b0.any() else _MIN_WEIGHTED_CORRELATION
+    align = align or not ours.image.grid.matches(theirs.image.grid)
     # If the headers mislead, the brains' centres may not.
-    starts[1][:3, 3] = run.run.motion.centre - target.run.motion.centre
-    for position in starts:
-        if align or not ours.image.grid.matches(theirs.image.grid):
+    centred = np.eye(4)
+    centred[:3, 3] = run.run.motion.centre - target.run.motion.centre
+    for position in [np.eye(4), centred] if align else [np.eye(4)]:
+        if align:
             try:
                 position = align_linear(fixed, moving, fixed_mask=dilate(ours.mask, _RIM_MM), start=position)
             except DataError:
                 continue
-        elif position is not starts[0]:
-            break
         values = _in_both(fixed, moving, ours.mask, position)
-        if values.size and np.corrcoef(values)[0, 1] >= (_MIN_CORRELATION if alike else _MIN_CORRELATION_ACROSS_B):
+        if values.size and np.corrcoef(values)[0, 1] >= least:
             gain = float(np.median(values[0] / values[1])) if alike else 1.0
             return replace(run, position=position @ target.position, gain=gain * target.gain)
     return f"it does not match {ours.run.name}, so it has another head position, contrast or phase encoding"
@@ -154,6 +155,8 @@ def merge_runs(runs: Sequence[Placed], align: bool) -> tuple[dict[int, Placed], 
             warnings.append(f"{series.run.name} was left out: {result}.")
         else:
             kept[index] = result
+            if twin and not _alike_volumes(twin.run.series, series):
+                warnings.append(f"{series.run.name} has no b0, so its intensity scale is taken on trust.")
     kept = dict(sorted(kept.items()))
     names = ", ".join(f"{run.run.series.run.name} (scaled by {run.gain:.3f})" for run in list(kept.values())[1:])
     summary = f"Merged with {first.run.series.run.name}: {names}." if names else "One run was used."
@@ -161,6 +164,7 @@ def merge_runs(runs: Sequence[Placed], align: bool) -> tuple[dict[int, Placed], 
 
 
 def _with_shift_of(twin: Placed, run: Placed) -> Placed:
+    """The run with the distortion of another of the same polarity."""
     assert twin.shift_mm is not None
     series, encoding = run.run.series, twin.run.series.phase_encoding
     shift = resample(twin.shift_mm, series.image.grid, twin.position @ np.linalg.inv(run.position), fill=None)

@@ -76,7 +76,7 @@ def _roughness(image: Image, mask: Image) -> Array:
     brain, others = mask.data[box], ((1, 2), (0, 2), (0, 1))
     masked = (image.data[box][..., index] * brain for index in range(image.data.shape[3]))
     profiles = [[data.sum(axis=axes, dtype=float) for axes in others] for data in masked]
-    roughness = np.zeros(3)
+    roughness = np.full(3, np.inf)  # Only the slice axis can be too short to measure.
     for axis, axes in enumerate(others):
         area = brain.sum(axis=axes)
         logs = np.log(np.maximum([profile[axis] for profile in profiles], 1e-30))[:, area > area.max() / 2]

@@ -21,6 +21,7 @@ TURNED_OFF = "Turned off."
 _AXIS_NAMES = ("left-right", "anterior-posterior", "inferior-superior")
 _PLANE_NAMES = ("sagittal", "coronal", "axial")
 _CLEANED_RIM_MM = 6.0
+_FEW_COMPONENTS = 0.3
 _MIN_SLICES_FOR_MOTION = 6
 # The part of a volume's brain above which its dark slices can mislead the alignment.
 _MISLEADING_DROPOUT = 0.02
@@ -52,9 +53,14 @@ def _denoise(series: Series, region: Array) -> Step:
             "denoise", False, f"MP-PCA needs {MIN_VOLUMES} volumes to tell noise from signal; there are {volumes}."
         )
     box = series.box
-    denoise(to_ras(series.run.image).data[box], region[box], out=series.image.data[box])
-    detail = f"MP-PCA on {volumes} volumes, in overlapping cubes of {window_size(volumes)} voxels a side."
-    return Step("denoise", True, detail + " So few volumes allow only a modest gain." * (volumes < 30))
+    removed = denoise(to_ras(series.run.image).data[box], region[box], out=series.image.data[box])
+    detail = (
+        f"MP-PCA, in overlapping cubes of {window_size(volumes)} voxels a side, "
+        f"typically removed {removed} of {volumes} components."
+    )
+    if removed < volumes * _FEW_COMPONENTS:
+        detail += " That is little: the scan has few volumes, or was interpolated or filtered before."
+    return Step("denoise", True, detail)
 
 
 def _unring(series: Series, region: Array) -> Step:

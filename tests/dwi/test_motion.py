@@ -44,6 +44,12 @@ def test_awkward_scans(options, simulate, series_of):
     assert error_mm(scan, estimate_motion(series_of(run))[0]) < 0.25
 
 
+def test_a_thin_real_slab_is_not_shaken(real_run, only):
+    run = real_run("toshiba")
+    slab = replace(run, image=run.image.crop((slice(0, 64), slice(0, 64), slice(20, 30))))
+    assert only([slab], "motion").quality["mean_fd"] < 1.5
+
+
 def test_a_jump_after_the_b0(simulate, series_of):
     scan, run = simulate(motion=np.array([np.eye(4)] + [rigid([6, -4, 5], [4, 5, -6])] * 12))
     assert error_mm(scan, estimate_motion(series_of(run))[0]) < 0.25

@@ -70,6 +70,12 @@ def test_the_slice_axis_is_inferred(axis, still, series_of):
     assert series_of(replace(run, image=run.image.with_data(striped))).slice_axis == axis
 
 
+def test_too_few_slices_skip_motion_alone(still, only):
+    run = replace(still[1], image=still[1].image.crop((slice(0, 44), slice(0, 54), slice(20, 23))))
+    done = {step.name: step.done for step in only([run], *ALL).steps}
+    assert done["denoise"] and done["unring"] and not done["motion"]
+
+
 def test_resampling_conserves_the_signal(still):
     image = smooth(still[0].mask, 6)
     shift = 4 * np.sin(image.grid.points()[..., 1] / 20)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_wmclass.compute import Array
+from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.gradients import Gradients
 from bids_wmclass.dwi.motion.between_shells import align_between_shells, find_shell
 from bids_wmclass.dwi.motion.level import Level
@@ -35,10 +35,12 @@ def estimate_motion(series: Series) -> tuple[Motion, Level]:
     """
     gradients, encoding = series.gradients, series.phase_encoding
     axes = [encoding.axis] if encoding else [axis for axis in (1, 0, 2) if axis != series.slice_axis]
-    fits = [(Motion.still(len(gradients), series.mask, series.direction(axis)), 0.0) for axis in axes]
-    for spacing in (_ROUGH_MM, _MIDDLE_MM):
-        level = Level.of(series, spacing, fits[0][0].transforms)
-        fits = [_within_shells(level, motion, gradients, rough=spacing == _ROUGH_MM) for motion, _ in fits]
+    stills = [Motion.still(len(gradients), series.mask, series.direction(axis)) for axis in axes]
+    level = Level.of(series, _ROUGH_MM, stills[0].transforms)
+    rough = [_within_shells(level, still, gradients, rough=True)[0] for still in stills]
+    # The rough level finds large movements, but where there is little to go by it can invent them.
+    level = Level.of(series, _MIDDLE_MM, rough[0].transforms)
+    fits = thread_map(lambda start: _within_shells(level, start, gradients), rough + stills)
     motion = min(fits, key=lambda fit: fit[1])[0]
     for shell, reference in _pairs(gradients):
         motion = find_shell(level, motion, shell, reference)

@@ -16,6 +16,9 @@ from bids_wmclass.spatial.separable import along_axes
 
 # A fourth-order central difference. With less, the slopes come out too low and Gauss-Newton overshoots.
 _DERIVATIVE = np.array([1, -8, 0, 8, -1]) / 12
+# A thin slab keeps its slices at every level.
+_MIN_SAMPLES = 14
+_MIN_FACTOR = 1.2
 
 
 def _averaging(length: int, factor: float) -> tuple[Array, float]:
@@ -43,8 +46,8 @@ class Level:
     def of(cls, series: Series, spacing_mm: float, transforms: Array) -> "Level":
         """`transforms` is the motion as far as it is known, which places the mask."""
         image = series.image.crop(series.box)
-        factors = spacing_mm / image.spacing
-        factors[factors < 1.2] = 1
+        factors = np.minimum(spacing_mm / image.spacing, np.array(image.grid.shape) / _MIN_SAMPLES)
+        factors[factors < _MIN_FACTOR] = 1
         matrices, starts = zip(*map(_averaging, image.grid.shape, factors), strict=True)
         placement = np.diag([*factors, 1.0])
         placement[:3, 3] = starts

@@ -22,6 +22,8 @@ _TOLERANCE_VOXELS = 0.01
 _VARIANCE_BLUR_VOXELS = 0.8
 _GAIN_BLUR_VOXELS = 1.0
 _MIN_BAND = 5
+# Once the variances have grown by this part, the steps are running off along something that the mean does not show.
+_WORSENING = 0.03
 # A volume with less than this part of its shell's usual signal shows too little to be aligned.
 _BLANK_FRACTION = 0.5
 # Added to each local variance, in medians of it, so that empty voxels do not outweigh the rest.
@@ -73,7 +75,7 @@ def align_within_shell(
     table = motion.rotate(gradients)[volumes]
     bands, points, misfit = _bands(table), level.points, 0.0
     free = 6 if table.is_b0.all() else 9
-    unit = signal.mean()
+    unit, best = signal.mean(), (motion, np.inf)
 
     for iteration in range(_ITERATIONS):
         if iteration:
@@ -95,6 +97,9 @@ def align_within_shell(
                 weighted[:free] = motion.sensitivity(points, edges) * weights
             steps += band @ solve_damped((weighted @ sensitivity.T).astype(float), weighted @ differences.T).T
             misfit += band.shape[1] * float(np.log(variance).mean())
+        if misfit > best[1] + _WORSENING * len(volumes):
+            return best
+        best = min(best, (motion, misfit), key=lambda fit: fit[1])
         gains *= np.exp(-np.clip(steps[:, -1], -0.2, 0.2)).astype(np.float32)
         moves = np.pad(steps[:, :free], ((0, 0), (0, 9 - free)))
         spacing = level.grid.spacing.mean()
