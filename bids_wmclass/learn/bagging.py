@@ -30,7 +30,7 @@ class Bagging:
     """Settings of the bagged SVM. The members' held-out rows choose C, the width and the number of features.
 
     Attributes:
-        ranking: Leave-one-out Pearson correlation, or the first principal component's loadings.
+        ranking: Leave-one-out Pearson correlation and then elimination, or the first component's loadings alone.
         tuning: What the inner validation maximises.
         candidates: How many of the best-ranked features enter the elimination.
         costs: The values of C.
@@ -89,7 +89,8 @@ class Bagging:
 
     def preselect(self, training: Training) -> tuple[Array, Self]:
         everyone = np.arange(len(training.signs))
-        return self._member(training, (everyone, everyone[:0])).columns, self
+        columns = self._member(training, (everyone, everyone[:0])).columns
+        return columns[: (len(columns) + 1) // 2], self
 
     def _member(self, training: Training, split: Split) -> _Member:
         features, signs = training.features[split[0]], training.signs[split[0]]
@@ -100,6 +101,8 @@ class Bagging:
         columns = tuning.top(scores, self.candidates)
         best = features.take(columns, 1)
         scales = _unit_scales(best)
+        if self.ranking == "pca":
+            return _Member(split, columns, scales, scores)
         order = elimination_order(best * scales, signs, linear=self.kernel == "linear")
         return _Member(split, columns[order], scales[order], scores)
 

@@ -6,17 +6,24 @@ from typing import Self
 
 import numpy as np
 
-from bids_wmclass.compute import Array
+from bids_wmclass.compute import Array, chunks
 from bids_wmclass.learn import tuning
 from bids_wmclass.learn.folds import Split, inner_splits
 from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull, squared_distances
+from bids_wmclass.learn.relieff import relieff_scores
 from bids_wmclass.learn.solver import LINEAR
 
-_COUNTS = (2, 8, 32, 128, 512, 2048)
-# For distances averaged over features, not summed, so the same values suit every view.
-_GAMMAS = np.array([LINEAR, 0.5])
-_COSTS = np.array([0.125, 1.0, 8.0])
-_NEGLIGIBLE = 0.01
+# These values were chosen on 300 simulated cohorts; benchmarks/honesty.py tests them on others.
+_COUNTS = (2, 8, 32, 256, 2048)
+_GAMMAS = np.array([LINEAR, 1.5])  # for distances averaged over features, so they suit every view
+_COSTS = np.array([0.125, 8.0])
+_SHARPNESS = 2.5
+_HEAD_START = 0.5  # of a whole block, since the best of many screened views is partly luck
+_NEGLIGIBLE = 0.05  # of the largest share
+_MOST_CORRELATION = 0.999
+_PRIOR_ROWS = 2  # of unit variance, added to each class so that a tiny variance cannot top the ratios
+_MOST_FOR_RELIEFF = 5000  # among more features, near neighbours say nothing of any one interaction
+_COLUMNS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,12 @@ class _View:
     columns: Array
     distances: Array
     decisions: Array
+    whole: bool
 
 
 @dataclass(frozen=True)
 class Blend:
-    """Settings of the blend."""
+    """Settings of the blend. It is meant to be used as it is."""
 
     inner_folds: int = 5
 
@@ -41,10 +49,11 @@ class Blend:
         signs = training.signs
         splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
         views = [view for block in np.unique(training.blocks) for view in _views(training, block, splits)]
-        decisions = np.nan_to_num([view.decisions for view in views])
+        decisions = np.array([view.decisions for view in views])
+        decisions[np.isnan(decisions).any(-1)] = 0  # passed over
         midpoints, spreads = tuning.midpoint_and_spread(decisions, signs)
         standard = (decisions - midpoints[..., None]) / spreads[..., None]
-        shares = _shares(standard.reshape(-1, len(signs)), signs).reshape(spreads.shape)
+        shares = _shares(standard, np.array([view.whole for view in views]), signs)
         _, blended_spread = tuning.midpoint_and_spread(np.tensordot(shares, standard, 3), signs)
         factors = shares / spreads / blended_spread
 
@@ -70,27 +79,53 @@ class Blend:
 
 
 def _views(training: Training, block: int, splits: list[Split]) -> Iterator[_View]:
-    columns = np.flatnonzero(training.blocks == block)
-    features, signs = training.features.take(columns, 1), training.signs
+    """The whole block, then its best few features by each screen. Every inner fold screens for itself."""
+    columns, signs = np.flatnonzero(training.blocks == block), training.signs
+    adjacent = columns[-1] - columns[0] < len(columns)
+    features = training.features[:, columns[0] : columns[-1] + 1] if adjacent else training.features.take(columns, 1)
 
     def view(chosen: Array, sums: list[Array]) -> _View:
         means = [matrix / len(chosen) for matrix in sums]
-        return _View(chosen, means[-1], tuning.held_out_decisions(means[:-1], splits, signs, _GAMMAS, _COSTS))
+        decisions = tuning.held_out_decisions(means[:-1], splits, signs, _GAMMAS, _COSTS)
+        return _View(chosen, means[-1], decisions, whole=len(chosen) == len(columns))
 
     yield view(columns, [squared_distances(features)] * (len(splits) + 1))
     counts = [count for count in _COUNTS if 2 * count <= len(columns)]
-    if counts:
-        contrasts = np.zeros((len(splits) + 1, len(signs)), dtype=np.float32)
-        for contrast, rows in zip(contrasts, [*(train for train, _ in splits), np.arange(len(signs))], strict=True):
-            contrast[rows] = signs[rows] * tuning.class_weights(signs[rows])
-        orders = [tuning.top(scores, counts[-1]) for scores in np.abs(contrasts @ features)]
-        for count, sums in zip(counts, tuning.growing_distances(features, orders, counts), strict=True):
-            yield view(columns[orders[-1][:count]], sums)
+    if not counts:
+        return
+    subsets = tuning.training_subsets(splits)
+    screens = list(_shift_and_spread_scores(features, signs, subsets))
+    if len(columns) <= _MOST_FOR_RELIEFF:
+        screens.append(np.array(relieff_scores(features, signs, subsets)))
+    for screen in screens:
+        orders = [columns[tuning.top(scores, counts[-1])] for scores in screen]
+        for count, sums in zip(counts, tuning.growing_distances(training.features, orders, counts), strict=True):
+            yield view(orders[-1][:count], sums)
 
 
-def _shares(standard: Array, signs: Array) -> Array:
-    correlation = standard @ (signs * tuning.class_weights(signs))
-    evidence = np.sqrt(len(signs)) * np.arctanh(np.clip(correlation, -0.999, 0.999))
-    shares = np.exp(2 * (evidence - evidence.max()))
+def _shift_and_spread_scores(features: Array, signs: Array, subsets: list[Array]) -> tuple[Array, Array]:
+    """Subsets by features: how the classes differ in mean, and in variance."""
+    members = np.zeros((2, len(subsets), len(signs)), dtype=np.float32)
+    for number, rows in enumerate(subsets):
+        members[(signs[rows] > 0).astype(int), number, rows] = 1
+    sizes = members.sum(2, keepdims=True)
+    averaging = members / sizes
+    shifts, ratios = np.empty((2, len(subsets), features.shape[1]), dtype=np.float32)
+    for part in chunks(features.shape[1], _COLUMNS_AT_ONCE):
+        values = features[:, part]
+        means = averaging @ values
+        variances = averaging @ values**2 - means**2 + _PRIOR_ROWS / sizes
+        variances *= sizes / (sizes + _PRIOR_ROWS)
+        shifts[:, part] = np.abs(means[1] - means[0])
+        ratios[:, part] = np.maximum(variances[0], variances[1]) / np.minimum(variances[0], variances[1])
+    return shifts, ratios
+
+
+def _shares(standard: Array, whole: Array, signs: Array) -> Array:
+    """Each learner's share, by the evidence (Fisher's z) that its standardised held-out decisions follow the label."""
+    weights = tuning.class_weights(signs)
+    correlation = np.clip(standard @ (signs * weights), -_MOST_CORRELATION, _MOST_CORRELATION)
+    evidence = np.arctanh(correlation) / np.linalg.norm(weights) + _HEAD_START * whole[:, None, None]
+    shares = np.exp(_SHARPNESS * (evidence - evidence.max()))
     shares[shares < _NEGLIGIBLE] = 0
     return shares / shares.sum()

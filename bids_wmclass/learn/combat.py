@@ -4,12 +4,12 @@ import numpy as np
 
 from bids_wmclass.compute import Array
 
-_CONVERGED = 1e-4
+_CONVERGED = 1e-3
 _MOST_ROUNDS = 100
 
 
-def site_effect(shift: Array, squares: Array, count: Array) -> tuple[Array, Array]:
-    """One site's shift and variance for each feature, drawn toward what its other features show.
+def site_variance(shift: Array, squares: Array, count: Array) -> Array:
+    """One site's variance of each feature, drawn toward its other features' and estimated jointly with its shift.
 
     Args:
         shift: The site's mean less the grand mean, in pooled standard deviations.
@@ -25,9 +25,10 @@ def site_effect(shift: Array, squares: Array, count: Array) -> tuple[Array, Arra
     gain = spread / 2 / denominator
     base = gain * squares + mean * (spread + mean**2) / denominator
     deviation, variance = shift - mean_shift, observed
+    certainty, gain = count * shift_variance, gain * count
     for _ in range(_MOST_ROUNDS):
-        left = deviation * variance / (count * shift_variance + variance)
-        previous, variance = variance, base + gain * count * left**2
+        left = deviation * variance / (certainty + variance)
+        previous, variance = variance, base + gain * left**2
         if np.abs(variance - previous).max() < _CONVERGED * mean:
             break
-    return shift - left, variance
+    return variance

@@ -59,8 +59,7 @@ class GridSearch:
             return Fit(best.machine, np.ones(total), pull(best.machine), best.choices)
 
         counts = self.counts_for(total)
-        subsets = [train for train, _ in splits] + [np.arange(len(signs))]
-        scores = relieff_scores(features, signs, subsets, self.neighbours)
+        scores = relieff_scores(features, signs, tuning.training_subsets(splits), self.neighbours)
         orders = [tuning.top(values, counts[-1]) for values in scores]
         tuned = {
             count: self._tune(training, splits, distances, orders[-1][:count])
@@ -94,8 +93,9 @@ class GridSearch:
         """`distances` has a matrix for each split, and last the one for the refit."""
         signs = training.signs
         widths, costs = np.sort(self.widths)[::-1].astype(float), np.sort(self.costs).astype(float)
-        widths = widths[widths >= min(widths[0], narrowest_width(distances[-1], training.owners))]
+        narrowest = min(widths[0], narrowest_width(distances[-1], training.owners))
         for stage in range(1 + self.fine):
+            widths = widths[widths >= narrowest]
             decisions = tuning.held_out_decisions(distances[:-1], splits, signs, tuning.gammas_of(widths), costs)
             scores = tuning.scores(decisions, signs)
             g, c = tuning.first_best(scores)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_wmclass.compute import Array, chunks
+from bids_wmclass.compute import Array, chunks, kernel
 from bids_wmclass.errors import DataError
-from bids_wmclass.learn.combat import site_effect
+from bids_wmclass.learn.combat import site_variance
 
 _EXPLAINED = 1e-8  # the share of a feature's variance below which the confounds have left only rounding
 _COLLINEAR = 1e-8
@@ -49,12 +49,12 @@ class Preparation:
         """Each row is prepared on its own, whatever other rows come with it."""
         if len(self.kept) < features.shape[1]:
             features = features.take(self.kept, 1)
-        prepared = ((features - self.means) * self.scales).astype(np.float32, copy=False)
+        prepared = ((features - self.means) * self.scales).astype(np.float32, order="C", copy=False)
         if len(self.effects):
             index = self.site_index(sites, len(features))
             indicators = np.vstack([np.eye(len(self.site_shares)), self.site_shares])[index]
             design = np.hstack([indicators, _standard(covariates, self.covariate_means, self.covariate_scales, index)])
-            prepared -= design.astype(np.float32) @ self.effects
+            _subtract(prepared, design, self.effects, index)
             _rescale(prepared, self.site_scales, index, 1 + _leverage(design, self.effect_covariance))
         prepared[np.isnan(prepared)] = 0
         return prepared
@@ -80,7 +80,10 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     usable = scales > 0
     if sites is not None or covariates is not None:
         design = np.hstack([indicators, _standard(covariates, covariate_means, covariate_scales, index)])
-        effects, squares = _regress(prepared, gaps, design, indicators)
+        effects = _fit_effects(prepared, gaps, design)
+        if gaps is not None:
+            prepared[gaps] = np.nan
+        squares = _subtract(prepared, design, effects, index)
         usable &= squares.sum(0) > _EXPLAINED * len(features)
     if not usable.any():
         raise DataError(
@@ -89,7 +92,7 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
         )
     kept = np.flatnonzero(usable)
     columns = slice(None) if usable.all() else kept
-    prepared, effects = np.ascontiguousarray(prepared[:, columns]), effects[:, columns]
+    prepared, effects = np.ascontiguousarray(prepared[:, columns]), np.ascontiguousarray(effects[:, columns])
     if len(effects):
         counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ gaps[:, columns])
         site_scales = _site_scales(effects[: len(names)], squares[:, columns], counts.astype(np.float32))
@@ -140,30 +143,47 @@ def _leverage(design: Array, effect_covariance: Array) -> Array:
 
 def _rescale(residuals: Array, site_scales: Array, index: Array, variances: Array) -> None:
     for row, site, variance in zip(residuals, index, variances, strict=True):
-        row *= site_scales[site] * np.float32(variance**-0.5)
+        row *= site_scales[site]
+        row /= np.float32(variance**0.5)
 
 
-def _regress(values: Array, gaps: Array | None, design: Array, indicators: Array) -> tuple[Array, Array]:
-    """Turn `values` into least-squares residuals. Returns the effects and each site's sums of squares."""
+def _fit_effects(values: Array, gaps: Array | None, design: Array) -> Array:
+    """Least squares, as terms by features."""
     rows, terms = design.shape
     if rows - np.linalg.matrix_rank(design) < _MIN_FREEDOM:
         raise DataError(f"{rows} training scans are too few to estimate {terms} site and covariate effects. Use fewer.")
-    solution = np.linalg.pinv(design, rcond=_COLLINEAR**0.5).astype(np.float32)
-    single, by_site = design.astype(np.float32), indicators.T.astype(np.float32)
-    effects = np.empty((terms, values.shape[1]), dtype=np.float32)
-    squares = np.empty((len(by_site), values.shape[1]), dtype=np.float32)
-    for part in chunks(values.shape[1], _COLUMNS_AT_ONCE):
-        block = values[:, part]
-        effects[:, part] = solution @ block
-        if gaps is not None:
-            # Filling the gaps first would leave part of a site's shift in the rows that were measured.
-            partial = np.flatnonzero(gaps[:, part].any(0))
-            effects[:, part][:, partial] = _fit_observed(block[:, partial], ~gaps[:, part][:, partial], design)
-        block -= single @ effects[:, part]
-        if gaps is not None:
-            block[gaps[:, part]] = 0
-        squares[:, part] = by_site @ (block * block)
-    return effects, squares
+    effects = np.linalg.pinv(design, rcond=_COLLINEAR**0.5).astype(np.float32) @ values
+    if gaps is not None:
+        # Filling the gaps first would leave part of a site's shift in the rows that were measured.
+        incomplete = np.flatnonzero(gaps.any(0))
+        for part in chunks(len(incomplete), _COLUMNS_AT_ONCE):
+            columns = incomplete[part]
+            effects[:, columns] = _fit_observed(values[:, columns], ~gaps[:, columns], design)
+    return effects
+
+
+def _subtract(values: Array, design: Array, effects: Array, index: Array) -> Array:
+    """Turn `values` into residuals, with 0 for NaN. Returns each site's sums of squares."""
+    squares = np.zeros((index.max() + 1, values.shape[1]), dtype=np.float32)
+    _subtract_and_square(values, design.astype(np.float32, order="C"), effects, index, squares)
+    return squares
+
+
+@kernel
+def _subtract_and_square(values: Array, design: Array, effects: Array, index: Array, squares: Array) -> None:
+    """One pass through memory that skips the design's many zeros, where matrix products would take four."""
+    for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
+        part = slice(start, start + _COLUMNS_AT_ONCE)
+        for i in range(len(values)):
+            row, sums = values[i, part], squares[index[i], part]
+            for term in range(len(effects)):
+                weight, effect = design[i, term], effects[term, part]
+                if weight != 0:
+                    for f in range(len(row)):
+                        row[f] -= weight * effect[f]
+            for f in range(len(row)):
+                row[f] = np.float32(0) if np.isnan(row[f]) else row[f]
+                sums[f] += row[f] * row[f]
 
 
 def _fit_observed(values: Array, observed: Array, design: Array) -> Array:
@@ -181,5 +201,5 @@ def _site_scales(site_means: Array, squares: Array, counts: Array) -> Array:
     if len(counts) > 1:
         shifts = (site_means - (counts * site_means).sum(0) / counts.sum(0)) * scales[-1]
         for site, count in enumerate(counts):
-            scales[site] /= np.sqrt(site_effect(shifts[site], squares[site] / pooled, count)[1])
+            scales[site] /= np.sqrt(site_variance(shifts[site], squares[site] / pooled, count))
     return scales

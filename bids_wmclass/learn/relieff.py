@@ -11,23 +11,16 @@ _TILE = 512  # columns whose rows fit the cache together
 
 
 @kernel
-def _tiles(features: Array) -> Array:
-    """Each column over its range, as tiles by rows by columns; padded with zeros."""
+def _tiles(features: Array, scales: Array) -> Array:
+    """Each column times its scale, as tiles by rows by columns; padded with zeros."""
     rows, columns = features.shape
     tiles = np.zeros((-(-columns // _TILE), rows, _TILE), dtype=np.float32)
-    low, high = np.empty(_TILE, dtype=np.float32), np.empty(_TILE, dtype=np.float32)
     for t in range(len(tiles)):
-        start = t * _TILE
-        width = min(_TILE, columns - start)
+        part = slice(t * _TILE, (t + 1) * _TILE)
         for i in range(rows):
-            row = features[i, start : start + width]
-            for f in range(width):
-                low[f] = row[f] if i == 0 else min(low[f], row[f])
-                high[f] = row[f] if i == 0 else max(high[f], row[f])
-        for i in range(rows):
-            row = features[i, start : start + width]
-            for f in range(width):
-                tiles[t, i, f] = (row[f] - low[f]) / (high[f] - low[f]) if high[f] > low[f] else np.float32(0)
+            row, scale = features[i, part], scales[part]
+            for f in range(len(row)):
+                tiles[t, i, f] = row[f] * scale[f]
     return tiles
 
 
@@ -62,7 +55,9 @@ def relieff_scores(
     features: Array, signs: Array, subsets: Sequence[Array], neighbours: int = NEIGHBOURS
 ) -> list[Array]:
     """The scores from each subset of the rows. Ranges and distances use no labels, and are taken once from all."""
-    tiles = _tiles(np.ascontiguousarray(features, dtype=np.float32))
+    features = np.ascontiguousarray(features, dtype=np.float32)
+    ranges = np.ptp(features, axis=0)
+    tiles = _tiles(features, 1 / np.where(ranges > 0, ranges, np.inf))
     distances = _manhattan(tiles)
     distances += distances.T
     np.fill_diagonal(distances, np.inf)

@@ -15,6 +15,7 @@ LINEAR = 0.0
 
 TOLERANCE = 1e-3  # as in libsvm
 _NO_OVERLAP = 30.0  # beyond this gamma * d, exp(-gamma d) is lost in rounding
+_PATIENCE = 100  # times the limit, for a first cost, which starts cold
 _INDEX_BITS = (1 << 16) - 1
 _NOBODY = -(1 << 63)
 
@@ -138,6 +139,7 @@ def solve_grid(
         distances: Squared distances from the training rows, then the held-out rows, to the training rows.
         signs: +1 or -1 for each training row.
         limit: Steps allowed for one fit. Where they run out, that cost and those above it are passed over.
+            The first cost never is.
         decisions: Gammas by costs by held-out rows; written to, except for the fits passed over.
         last_duals: Receives the duals of the last fit.
 
@@ -169,9 +171,9 @@ def solve_grid(
                 if _best_multiple(signs, duals, errors) > (1 + ratio) / 2:
                     factor = ratio
                     _multiply(signs, duals, errors, factor)
-            steps = optimise(gram, duals, errors, lower, upper, limit)
+            steps = optimise(gram, duals, errors, lower, upper, limit if c > 0 else _PATIENCE * limit)
             intercept = _intercept(duals, errors, lower, upper)
-            if steps == limit:
+            if c > 0 and steps == limit:
                 break
             for t in range(rows - n):
                 if steps > 0 or c == 0:

@@ -16,7 +16,6 @@ Criterion = Literal["balanced_accuracy", "auc"]
 
 # A fit that needs more steps for each row has a huge C on classes that overlap: slow, and overfitted.
 _STEPS_PER_ROW = 50
-_REFIT_PATIENCE = 100
 
 
 def step_limit(rows: int) -> int:
@@ -42,7 +41,7 @@ def held_out_decisions(
 
 def refit(distances: Array, signs: Array, gamma: float, cost: float) -> tuple[Array, float]:
     """The duals and the intercept of one SVM on all rows."""
-    duals, limit = np.empty(len(signs)), _REFIT_PATIENCE * step_limit(len(signs))
+    duals, limit = np.empty(len(signs)), step_limit(len(signs))
     return duals, solve_grid(distances, signs, np.array([gamma]), np.array([cost]), limit, np.empty((1, 1, 0)), duals)
 
 
@@ -85,6 +84,11 @@ def top(values: Array, count: int) -> Array:
     """The indices of the `count` largest values, largest first."""
     best = np.argpartition(-values, count - 1)[:count] if count < len(values) else np.arange(len(values))
     return best[np.argsort(-values[best], kind="stable")]
+
+
+def training_subsets(splits: Sequence[Split]) -> list[Array]:
+    """The training rows of each split, and last all rows, for the refit."""
+    return [*(train for train, _ in splits), np.arange(sum(len(rows) for rows in splits[0]))]
 
 
 def growing_distances(features: Array, orders: Sequence[Array], counts: Iterable[int]) -> Iterator[list[Array]]:
