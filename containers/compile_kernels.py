@@ -13,7 +13,7 @@ PROGRAMS = Path(sys.executable).parent
 
 
 def write_hard_scans(bids: Path) -> None:
-    """One participant for each way to correct distortion, with two shells and a lost slice among them."""
+    """Two shells and a lost slice, with a reversed run or a T1w to correct the distortion by."""
     from bids_wmclass.bids.files import write_json
     from bids_wmclass.bids.images import write_image
     from bids_wmclass.bids.simulated import embedded_phantom, write_scan
@@ -31,28 +31,40 @@ def write_hard_scans(bids: Path) -> None:
     write_image(bids / "sub-t1w/anat/sub-t1w_T1w.nii.gz", scan.t1w())
 
 
-def write_features(path: Path, people: Path) -> None:
+def write_tables(features: Path, people: Path) -> None:
+    """With a gap, a covariate and two sites."""
     import numpy as np
     import pandas as pd
 
-    ids = pd.read_table(people).participant_id
-    pd.DataFrame(np.random.default_rng(0).normal(size=(len(ids), 20)), ids).add_prefix("x").to_csv(path, sep="\t")
+    rng, ids = np.random.default_rng(0), pd.Index([f"sub-{n:02d}" for n in range(20)], name="participant_id")
+    values = rng.normal(size=(len(ids), 60))
+    values[0, 0] = np.nan
+    pd.DataFrame(values, ids).add_prefix("x").to_csv(features, sep="\t", na_rep="n/a")
+    columns = {"group": ["NC", "AD"] * 10, "site": ["a", "a", "b", "b"] * 5, "age": rng.uniform(60, 80, len(ids))}
+    pd.DataFrame(columns, ids).to_csv(people, sep="\t")
+
+
+def measure_a_graph() -> None:
+    import numpy as np
+
+    from bids_wmclass.connectome.graph import node_measure
+
+    node_measure(1 - np.eye(3), "betweenness")
 
 
 def compile_kernels(work: Path) -> None:
     def run(program: str, *arguments: object) -> None:
         subprocess.run([PROGRAMS / program, *map(str, arguments), f"--work-dir={work}"], check=True)
 
-    run("wmclass", "demo", work / "demo", "--groups", "NC", "AD", "--per-group=5", "--permutations=1")
-    people, features = work / "demo/bids/participants.tsv", work / "features.tsv"
-    with caches_in(work, work / CACHE_FOLDER):
-        write_hard_scans(work / "hard")
-        write_features(features, people)
-    run("bids-wmclass", work / "hard", work / "hard-out", "participant")
-    quick = ("--repeats=1", "--permutations=0")
-    measure = ("--analysis=network", "--graph-measure=betweenness")
-    run("bids-wmclass", work / "demo/bids", work / "demo/derivatives", "group", *measure, *quick)
-    run("wmclass", "classify", features, people, work / "table", "--covariates=age", "--tuning=auc", *quick)
+    (work / "scratch").mkdir()
+    tables = (work / "features.tsv", work / "participants.tsv")
+    with caches_in(work / "scratch", work / CACHE_FOLDER):
+        write_hard_scans(work / "bids")
+        write_tables(*tables)
+        measure_a_graph()
+    run("bids-wmclass", work / "bids", work / "derivatives", "participant", "--seed-density=0.1")
+    adjusted = ("--covariates=age", "--site-column=site")
+    run("wmclass", "classify", *tables, work / "results", *adjusted, "--folds=5", "--repeats=1", "--permutations=1")
 
 
 if __name__ == "__main__":

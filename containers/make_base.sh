@@ -3,9 +3,9 @@
 # Usage: make_base.sh FOLDER
 set -eu
 
-root=$1
+root=${1:?}
 debootstrap --variant=minbase bookworm "$root"
-rm -rf "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/* "$root"/dev/* \
+rm -rf "$root"/var/cache/apt/archives/*.deb "$root"/var/lib/apt/lists/* "${root:?}"/dev/* \
     "$root"/usr/share/doc/* "$root"/usr/share/locale/* "$root"/usr/share/man/*
 # pip in the image trusts what this machine trusts, which matters behind a proxy.
 cp /etc/ssl/certs/ca-certificates.crt "$root/etc/host-certificates.crt"

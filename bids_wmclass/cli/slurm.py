@@ -176,6 +176,8 @@ def _check(args: argparse.Namespace) -> None:
     check_output(args.output_dir, args.bids_dir)
     if args.work_dir:
         check_outside(args.work_dir, args.bids_dir, "--work-dir")
+    if "\\" in str(args.output_dir):
+        raise UsageError(f"Slurm cannot write logs below {args.output_dir}. Choose a path without a backslash.")
     _inputs(args)
     group_settings(args)
     if args.shards > 1 and (args.no_group or args.apply_model or args.shards > min(args.permutations, args.max_tasks)):

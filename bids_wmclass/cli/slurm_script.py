@@ -122,7 +122,7 @@ sbatch_options=("$@") submitted=() last="" array=none
 
 # submit STEP LOG_SUFFIX DEPENDENCY SBATCH_OPTION...
 submit() {
-    local job=("--job-name=wmclass-$1" "--output=$1-$2.out" "--chdir=$logs" --nodes=1 --ntasks=1 "${@:4}")
+    local job=("--job-name=wmclass-$1" "--output=${logs//%/%%}/$1-$2.out" --chdir=/ --nodes=1 --ntasks=1 "${@:4}")
     [[ -z $last ]] || job+=("--dependency=$3:$last" --kill-on-invalid-dep=yes)
     job+=(${sbatch_options[@]+"${sbatch_options[@]}"})
     if ! last=$(sbatch --parsable "${job[@]}" "$0" --job "$1" "$array"); then

@@ -14,7 +14,7 @@ import numpy as np
 USER = "wmclass-test"
 IMAGE = "localhost/bids_wmclass"
 COHORT = ("--groups", "NC", "AD", "--per-group", "5")
-GROUP_OPTIONS = ("--permutations=6", "--repeats=2", "--template-scans=2")
+QUICK = ("--seed-density=0.2", "--permutations=6", "--repeats=2", "--template-scans=2")
 _ENTRY_POINTS = {"bids-wmclass": "app", "wmclass": "tools"}
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from containers.tests.bench import COHORT, GROUP_OPTIONS, Bench, run, throwaway_user
-from containers.tests.images import build_docker_image, build_singularity_image, prepare_layers, remove_old_layers
+from containers.tests.bench import COHORT, QUICK, Bench, run, throwaway_user
+from containers.tests.images import build_docker_image, build_singularity_image, make_base
 from containers.tests.local_slurm import local_slurm
 
 PROGRAMS = ("debootstrap", "buildah", "podman", "runc", "newuidmap", "slurmctld", "slurmd", "munged")
@@ -52,24 +52,20 @@ def bench(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def built(bench, pytestconfig):
+def built(bench):
     """Both images, and the cohort and its plain run. They are made side by side, since compiling takes one core."""
 
     def plain_run():
         bench.plain("wmclass", "simulate", bench.bids, *COHORT)
-        bench.plain("bids-wmclass", bench.bids, bench.expected, "participant", "--nprocs=1")
-        bench.plain("bids-wmclass", bench.bids, bench.expected, "group", "--nprocs=1", *GROUP_OPTIONS)
+        for level in ("participant", "group"):
+            bench.plain("bids-wmclass", bench.bids, bench.expected, level, "--nprocs=1", *QUICK)
 
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(plain_run)]
-        prepare_layers(bench)
-        jobs += [
-            pool.submit(build_docker_image, bench),
-            pool.submit(build_singularity_image, bench, from_base=pytestconfig.option.fresh),
-        ]
+        make_base(bench)
+        jobs += [pool.submit(build, bench) for build in (build_docker_image, build_singularity_image)]
         for job in jobs:
             job.result()
-    remove_old_layers(bench)
     return bench
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bids_wmclass import __version__
-from containers.tests.bench import GROUP_OPTIONS, IMAGE, assert_same_numbers, run
+from containers.tests.bench import IMAGE, QUICK, assert_same_numbers, run
 
 MOST_BYTES = 1.2e9
 
@@ -30,7 +30,7 @@ def test_the_image_is_small_and_labelled(built, record_property):
 def test_both_levels_compile_nothing_and_equal_a_plain_run(built, out, record_property):
     options = [*volumes(built.bids, out), "--env=NUMBA_DEBUG_CACHE=1"]
     for level in ("participant", "group"):
-        output = built.podman("/bids", "/out", level, *GROUP_OPTIONS, docker_options=options)
+        output = built.podman("/bids", "/out", level, *QUICK, docker_options=options)
         assert "data loaded" in output
         assert "data saved" not in output
     same = sum(assert_same_numbers(out, built.expected, pattern) for pattern in ("sub-*/**/*", "group/**/*"))

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from bids_wmclass import __version__
-from containers.tests.bench import as_user, assert_same_numbers
+from containers.tests.bench import QUICK, as_user, assert_same_numbers
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_every_kernel_is_in_the_image(built):
 
 def test_run_compiles_nothing_with_no_home_and_a_small_tmp(built, out):
     contained = ["--containall", "--no-home", f"--bind={built.bids}:/bids:ro,{out}:/out", "--env=NUMBA_DEBUG_CACHE=1"]
-    arguments = ["/bids", "/out", "participant", "--participant-label=01", "--nprocs=2"]
+    arguments = ["/bids", "/out", "participant", "--participant-label=01", "--nprocs=2", *QUICK]
     output = as_user("apptainer", "run", *contained, built.sandbox, *arguments)
     assert "data loaded" in output
     assert "data saved" not in output

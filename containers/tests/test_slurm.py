@@ -3,10 +3,10 @@
 import re
 import shutil
 
-from containers.tests.bench import GROUP_OPTIONS, as_user, assert_same_numbers, run
+from containers.tests.bench import QUICK, as_user, assert_same_numbers, run
 from containers.tests.local_slurm import MAX_ARRAY_SIZE, wait_for
 
-SMALL = ("--nprocs=1", "--group-mem-gb=4", f"--max-tasks={MAX_ARRAY_SIZE}")
+SMALL = ("--nprocs=1", "--group-mem-gb=4", f"--max-tasks={MAX_ARRAY_SIZE}", *QUICK)
 
 
 def write_script(bench, bids, out, *options, **checks):
@@ -23,7 +23,7 @@ def submit(out, *options, **checks):
 
 def test_an_array_with_shared_out_permutations_equals_a_serial_run(built, slurm, out, record_property):
     out = out / """it's a "study", 100%j: $HOME `id`"""
-    summary = write_script(built, built.bids, out, *SMALL, *GROUP_OPTIONS, "--shards=2")
+    summary = write_script(built, built.bids, out, *SMALL, "--shards=2")
     assert "10 to do, 0 already done" in summary
     jobs = submit(out)
     slurm.drain()
@@ -33,8 +33,8 @@ def test_an_array_with_shared_out_permutations_equals_a_serial_run(built, slurm,
     same = sum(assert_same_numbers(out, built.expected, pattern) for pattern in ("sub-*/**/*", "group/**/*"))
     record_property("Slurm array of Apptainer tasks against a plain run", f"{same} tables and images identical")
     assert not list(out.glob(".wmclass-*"))
-    assert "0 to do, 10 already done" in write_script(built, built.bids, out)
-    assert "10 to do" in write_script(built, built.bids, out, "--angle=30")
+    assert "0 to do, 10 already done" in write_script(built, built.bids, out, *SMALL)
+    assert "10 to do" in write_script(built, built.bids, out, *SMALL, "--angle=30")
 
 
 def test_a_failed_participant_stops_the_group_level(built, slurm, out):
@@ -92,7 +92,7 @@ def test_an_array_without_an_image(built, slurm, out, monkeypatch):
 
 def test_nipype_s_plugin_submits_each_stage(built, slurm, out, monkeypatch):
     monkeypatch.delenv("LOGNAME", raising=False)
-    plugin = ["--plugin=SLURM", "--plugin-arg=sbatch_args=--time=30 --mem=4G", "--nprocs=1"]
+    plugin = ["--plugin=SLURM", "--plugin-arg=sbatch_args=--time=30 --mem=4G", "--nprocs=1", *QUICK]
     before = len(slurm.jobs("--states=all"))
     built.plain("bids-wmclass", built.bids, out, "participant", "--participant-label=05", *plugin)
     assert len(slurm.jobs("--states=all")) - before >= len(list(out.glob("sub-05/log/*")))
