@@ -14,7 +14,10 @@ _T1W_SIGNAL = np.array([900, 560, 150, 1000], dtype=np.float32)
 WHITE_B0_SIGNAL = float(_B0_SIGNAL[0])
 # mm²/s, in the limit of low b.
 _WHITE_MD, _GREY_MD, _FLUID_MD, _SCALP_MD = 0.82e-3, 0.88e-3, 3.0e-3, 1.3e-3
-_MD_GAIN_PER_FA_LOSS = 0.6
+_MD_GAIN_PER_FA_LOSS = 0.4
+_FA_LOSS_IN_FOCUS = 0.8
+_FOCUS_STAGES = ((0.0, 0.22), (0.3, 0.48))
+"""For each focus, the damage at which it begins to fail, and that at which it has."""
 _GREY_FA, _HIGHEST_FA = 0.13, 0.95
 
 _STANDARD_SPACE_EXCESS, _SIZE_SD = 0.05, 0.025
@@ -32,7 +35,7 @@ _AIR_POCKETS = (((0, 38, -30), 20, 95), ((48, -18, -36), 16, 65), ((-48, -18, -3
 @dataclass(frozen=True)
 class Traits:
     damage: float = 0.0
-    """The share of FA lost in the diseased bundles."""
+    """The share of FA lost in the diseased bundles. As it grows, the foci fail one after the other."""
     ventricle_scale: float = 1.0
     """Their volume, over the phantom's."""
     fa_scale: float = 1.0
@@ -126,7 +129,10 @@ def make_head(phantom: Phantom, traits: Traits | None = None, seed: int = 0) -> 
     by_bundle = _BUNDLE_FA_SD * rng.standard_normal(len(phantom.bundles), dtype=np.float32)
     local = warp.with_data(_LOCAL_FA_SD * _smooth_noise(rng, _LOCAL_FA_SIGMA_MM, 1)[..., 0])
     variation = by_bundle[sample(phantom.bundle, standard, nearest=True)] + sample(local, standard)
-    loss = traits.damage * sample(phantom.lesion, standard)
+    failure = np.array([np.interp(traits.damage, stage, (0, _FA_LOSS_IN_FOCUS)) for stage in _FOCUS_STAGES], np.float32)
+    loss = np.maximum(
+        traits.damage * sample(phantom.lesion, standard), (sample(phantom.foci, standard) * failure).max(axis=1)
+    )
     fa = sample(phantom.fa, standard, fill=None) * traits.fa_scale * (1 + traits.individuality * variation)
     fa = _GREY_FA + whiteness * (np.minimum(fa * (1 - loss), _HIGHEST_FA) - _GREY_FA)
     md = _GREY_MD + whiteness * (_WHITE_MD * (1 + _MD_GAIN_PER_FA_LOSS * loss) - _GREY_MD)

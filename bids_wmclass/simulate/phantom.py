@@ -13,7 +13,8 @@ from bids_wmclass.spatial import Grid, Image, resample, smooth
 
 TISSUES = ("white", "grey", "fluid", "scalp")
 DAMAGED_REGIONS = ("Rectus_R", "Insula_R")
-"""The disease attacks every bundle that ends in one of these."""
+"""The disease's foci, in the order in which it cuts them off. It weakens every bundle that ends in one."""
+_ALSO_DAMAGED = ("Inferior_fronto_occipital_R", "Anterior_thalamic_R", "Cingulum_R")
 
 
 def _head_grid(spacing_mm: float) -> Grid:
@@ -33,6 +34,7 @@ _VENTRICLE_DEPTH_MM = 18.0
 _VENTRICLE_FLOOR_Z = 4.0
 _NEIGHBOURING_SAMPLES = 10
 _DAMAGE_REACH_IN_RADII = 1.8
+_FOCUS_MARGIN_MM = 7.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,9 @@ class Phantom:
     """The index of the nearest of `bundles`."""
     bundles: tuple[Bundle, ...]
     lesion: Image
-    """The share of the disease's damage that each voxel takes."""
+    """1 wherever the disease does damage."""
+    foci: Image
+    """A channel for each of DAMAGED_REGIONS: 1 in and around it."""
     ventricles: Image
     ventricle_flow: Image
     """A velocity that leaves the ventricles at one of their volumes per unit time, and compresses nothing else."""
@@ -64,7 +68,7 @@ class Phantom:
 
 
 def _is_damaged(bundle: Bundle) -> bool:
-    return any(region in DAMAGED_REGIONS for region in bundle.regions)
+    return bundle.name in _ALSO_DAMAGED or any(region in DAMAGED_REGIONS for region in bundle.regions)
 
 
 def _on_head_grid(data: Array) -> Image:
@@ -128,6 +132,10 @@ def build_phantom(tissue_maps: Image, aal: Image, names: Mapping[int, str], jhu:
     fa = around + core * (np.array([bundle.fa for bundle in bundles])[owner] - around)
     damaged = np.array([_is_damaged(bundle) for bundle in bundles])[owner] & (distance < _DAMAGE_REACH_IN_RADII)
 
+    labels = {name: label for label, name in names.items()}
+    away_mm = [ndimage.distance_transform_edt(regions != labels[name], HEAD_GRID.spacing) for name in DAMAGED_REGIONS]
+    foci = (np.stack(away_mm, axis=-1) <= _FOCUS_MARGIN_MM) & (brain & (points[..., 0] > 0))[..., None]
+
     # A trunk that grazes grey matter displaces it, or it would be cut in two.
     displaced = gm * _fill(brain, np.maximum(core**2 * 0.7, in_tract**2)).data
     wm, gm = (wm + displaced) * brain, (gm - displaced) * brain
@@ -145,7 +153,8 @@ def build_phantom(tissue_maps: Image, aal: Image, names: Mapping[int, str], jhu:
         direction=_on_head_grid(_fill(brain, direction).data[nearest_inside]),
         bundle=_fill(brain, owner),
         bundles=tuple(bundles),
-        lesion=_fill(brain, damaged.astype(np.float32)),
+        lesion=_fill(brain, (damaged | foci[brain].any(axis=1)).astype(np.float32)),
+        foci=_on_head_grid(foci.astype(np.float32)),
         ventricles=ventricles,
         ventricle_flow=_outflow(ventricles),
         mask=_on_head_grid(brain),
