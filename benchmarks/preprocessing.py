@@ -17,6 +17,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+from dipy.denoise.localpca import mppca
 from measure import COST_COLUMNS, Cost, print_table, timed
 from scipy import ndimage
 
@@ -184,8 +185,12 @@ def agreement(scratch):
             ours = (result.image.data[result.mask.data] - raw).ravel()
             theirs = (np.maximum(read_image(folder / f"{step}.nii").data[result.mask.data], 0) - raw).ravel()
             row += [f"{np.corrcoef(ours, theirs)[0, 1]:.3f}", f"{ours.std() / theirs.std():.2f}"]
-        rows.append(row)
-    print_table(["scan", "denoising: r", "size ratio", "unringing: r", "size ratio"], rows)
+        block = tuple(slice(side // 2 - 10, side // 2 + 10) for side in run.image.grid.shape)
+        raw = run.image.data[block]
+        peers = (mppca(raw), read_image(folder / "denoise.nii").data[block])
+        between = np.corrcoef([(peer - raw)[2:-2, 2:-2, 2:-2].ravel() for peer in peers])[0, 1]
+        rows.append([*row, f"{between:.3f}"])
+    print_table(["scan", "denoising: r", "size ratio", "unringing: r", "size ratio", "DIPY's denoising: r"], rows)
 
 
 def accuracy(scratch):

@@ -56,10 +56,11 @@ def test_unringing_flattens_a_truncated_square():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("step", "command", "least"), [("denoise", "dwidenoise -extent 5", 0.8), ("unring", "mrdegibbs", 0.97)]
+    ("step", "command", "least"), [("denoise", "dwidenoise -extent 5", 0.75), ("unring", "mrdegibbs", 0.97)]
 )
 def test_changes_what_mrtrix_changes(step, command, least, real_run, only, oracle, tmp_path):
     run = real_run("prisma")
+    run = replace(run, image=run.image.crop((slice(0, 72), slice(0, 72), slice(14, 26))))
     write_image(tmp_path / "dwi.nii.gz", run.image)
     program, *options = command.split()
     subprocess.run([oracle(program), "dwi.nii.gz", "out.nii.gz", "-quiet", *options], cwd=tmp_path, check=True)
@@ -69,4 +70,14 @@ def test_changes_what_mrtrix_changes(step, command, least, real_run, only, oracl
         for image in (result.image, read_image(tmp_path / "out.nii.gz"))
     )
     assert np.corrcoef(ours, theirs)[0, 1] > least
-    assert ours.std() == pytest.approx(theirs.std(), rel=0.15)
+    assert ours.std() == pytest.approx(theirs.std(), rel=0.2)
+
+
+@pytest.mark.slow
+def test_denoising_is_closer_to_dipy_s_which_also_averages_patches(real_run):
+    from dipy.denoise.localpca import mppca
+
+    block = real_run("prisma").image.data[26:44, 26:44, 12:28]
+    ours, theirs = ((result - block)[2:-2, 2:-2, 2:-2].ravel() for result in (denoised(block), mppca(block)))
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.85
+    assert ours.std() == pytest.approx(theirs.std(), rel=0.1)

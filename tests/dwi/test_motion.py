@@ -55,6 +55,7 @@ def test_a_jump_after_the_b0(simulate, series_of):
     assert error_mm(scan, estimate_motion(series_of(run))[0]) < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 def test_an_unknown_phase_encoding_axis_is_found(axis, simulate, series_of):
     scan, run = simulate(2, phase_axis=axis)
