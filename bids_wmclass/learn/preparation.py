@@ -45,9 +45,17 @@ class Preparation:
     site_scales: Array
     effect_covariance: Array
 
+    def __post_init__(self) -> None:
+        # The arrays may come from a file, and a kernel checks no bounds.
+        width, sites = len(self.kept), len(self.site_shares)
+        terms = sites + len(self.covariate_means) if len(self.effects) else 0
+        shapes = [self.means.shape, self.scales.shape, self.effects.shape, self.site_scales.shape]
+        if shapes != [(width,), (width,), (terms, width), (sites + 1 if terms else 0, width)]:
+            raise ValueError("the arrays of the preparation disagree in shape")
+
     def apply(self, features: Array, sites: Array | None = None, covariates: Array | None = None) -> Array:
         """Each row is prepared on its own, whatever other rows come with it."""
-        if len(self.kept) < features.shape[1]:
+        if len(self.kept) != features.shape[1]:
             features = features.take(self.kept, 1)
         prepared = ((features - self.means) * self.scales).astype(np.float32, order="C", copy=False)
         if len(self.effects):
@@ -93,6 +101,7 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     kept = np.flatnonzero(usable)
     columns = slice(None) if usable.all() else kept
     prepared, effects = np.ascontiguousarray(prepared[:, columns]), np.ascontiguousarray(effects[:, columns])
+    site_scales = site_scales[:, columns]
     if len(effects):
         counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ gaps[:, columns])
         site_scales = _site_scales(effects[: len(names)], squares[:, columns], counts.astype(np.float32))

@@ -28,7 +28,8 @@ def _smallest_squared_correlation(centred: Array, labels: Array, squares: Array,
 
 def pearson_scores(features: Array, signs: Array) -> Array:
     """Each feature's smallest absolute correlation with the label over all leave-one-out subsets."""
-    centred = np.ascontiguousarray(features - features.mean(0, dtype=np.float64))
+    centred = np.subtract(features, features[0], dtype=np.float64, order="C")  # a constant becomes exactly 0
+    centred -= centred.mean(0)
     labels = signs - signs.mean()
     squares = np.einsum("ij,ij->j", centred, centred)
     return np.sqrt(_smallest_squared_correlation(centred, labels, squares, labels @ centred))

@@ -14,6 +14,7 @@ LINEAR = 0.0
 """The gamma that stands for the linear kernel."""
 
 TOLERANCE = 1e-3  # as in libsvm
+_AT_BOUND = 1e-12  # of a dual's range
 _NO_OVERLAP = 30.0  # beyond this gamma * d, exp(-gamma d) is lost in rounding
 _PATIENCE = 100  # times the limit, for a first cost, which starts cold
 _INDEX_BITS = (1 << 16) - 1
@@ -94,11 +95,13 @@ def optimise(gram: Array, duals: Array, errors: Array, lower: Array, upper: Arra
 
 @inlined
 def _intercept(duals: Array, errors: Array, lower: Array, upper: Array) -> float:
+    """With every dual at a bound a whole range is optimal, and this is its middle."""
     total, free, at_least, at_most = 0.0, 0, -np.inf, np.inf
     for i in range(len(duals)):
-        if duals[i] <= lower[i]:
+        slack = _AT_BOUND * (upper[i] - lower[i])
+        if duals[i] <= lower[i] + slack:
             at_least = max(at_least, errors[i])
-        elif duals[i] >= upper[i]:
+        elif duals[i] >= upper[i] - slack:
             at_most = min(at_most, errors[i])
         else:
             total += errors[i]

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+
+from bids_wmclass.learn import measure
+
+
+@given(st.integers(1, 15), st.integers(1, 15), st.integers(0, 1000))
+def test_metrics_match_scikit_learn_repeat_by_repeat(cases, controls, seed):
+    is_case = np.arange(cases + controls) < cases
+    decisions = np.random.default_rng(seed).integers(-2, 4, (3, len(is_case))).astype(float)
+    ours = measure(decisions, is_case)
+    assert ours.auc == pytest.approx(np.mean([reference.roc_auc_score(is_case, row) for row in decisions]))
+    for value, score in [
+        (ours.accuracy, reference.accuracy_score),
+        (ours.balanced_accuracy, reference.balanced_accuracy_score),
+        (ours.sensitivity, reference.recall_score),
+    ]:
+        assert value == pytest.approx(np.mean([score(is_case, row > 0) for row in decisions]))
+    assert 0 <= ours.ci_low <= ours.balanced_accuracy <= ours.ci_high <= 1
+    assert ours.majority_rate == max(cases, controls) / len(is_case)
+
+
+def test_a_perfect_small_cohort_keeps_a_wide_interval_that_repeats_do_not_narrow():
+    is_case = np.arange(16) < 8
+    once, often = (measure(np.tile(is_case - 0.5, (repeats, 1)), is_case) for repeats in (1, 10))
+    assert measure(is_case[None] - 0.5, is_case, "leave-one-out").ci_low < once.ci_low == often.ci_low < 0.7
+
+
+def test_one_class_has_only_its_own_rate():
+    found = measure(np.array([[1.0, -1.0]]), np.array([True, True]))
+    assert found.sensitivity == 0.5
+    assert np.isnan([found.specificity, found.balanced_accuracy, found.auc, found.ci_low]).all()

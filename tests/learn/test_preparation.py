@@ -1,0 +1,112 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bids_wmclass.errors import DataError
+from bids_wmclass.learn import METHODS, Validation, cross_validate
+from bids_wmclass.learn.preparation import prepare
+
+ONCE = Validation(folds=5, repeats=1)
+
+
+@pytest.fixture
+def scanned():
+    rng = np.random.default_rng(0)
+    sites, age = np.repeat(["a", "b", "c"], [20, 9, 5]), rng.normal(70, 8, (34, 1))
+    index = np.unique(sites, return_inverse=True)[1]
+    values = rng.standard_normal((34, 60)) * rng.uniform(0.5, 2, (3, 60))[index] + rng.standard_normal((3, 60))[index]
+    return values + age * rng.normal(0, 0.1, 60), sites, age
+
+
+def test_harmonising_is_neurocombat_without_the_site_means_that_it_leaves(scanned):
+    neurocombat = pytest.importorskip("neuroCombat")
+    values, sites, age = scanned
+    covariates = pd.DataFrame({"site": sites, "age": age[:, 0]})
+    theirs = neurocombat.neuroCombat(values.T, covariates, "site", continuous_cols=["age"])
+    estimates = theirs["estimates"]
+    standard = (theirs["data"] - estimates["stand.mean"] - estimates["mod.mean"]) / np.sqrt(estimates["var.pooled"])
+    expected = pd.DataFrame(standard.T).groupby(sites).transform(lambda column: column - column.mean())
+    design = np.column_stack([pd.get_dummies(sites), age]).astype(float)
+    leverage = np.diag(design @ np.linalg.pinv(design))
+    ours = prepare(values, sites, age)[1] * np.sqrt(1 - leverage)[:, None]
+    np.testing.assert_allclose(ours, expected, atol=1e-3)
+
+
+def test_constant_and_empty_features_are_dropped_and_gaps_get_the_training_mean():
+    values = np.array([[1, 0.1, np.nan, 1e9], [3, 0.1, np.nan, 1e9 + 1], [np.nan, 0.1, np.nan, 1e9 + 2]])
+    preparation, prepared = prepare(values)
+    assert list(preparation.kept) == [0, 3]
+    np.testing.assert_allclose(prepared, [[-1, -(1.5**0.5)], [1, 0], [0, 1.5**0.5]], atol=1e-6)
+    np.testing.assert_array_equal(preparation.apply(np.array([[4, 9, 9, np.nan]])), [[2, 0]])
+
+
+def test_gaps_leave_no_site_shift_in_the_measured_rows(scanned):
+    values, sites, _ = scanned
+    values[sites == "a"] += 50
+    values[:12, 0] = values[sites == "c", 1] = np.nan
+    preparation, prepared = prepare(values, sites)
+    assert not prepared[np.isnan(values)].any()
+    np.testing.assert_allclose(prepared[12:20, 0].mean(), 0, atol=1e-3)
+    assert np.isfinite(preparation.apply(values, sites)).all()
+
+
+def test_a_row_is_prepared_alike_alone_and_in_company(scanned):
+    preparation, _ = prepare(*scanned)
+    together = preparation.apply(*scanned)
+    np.testing.assert_allclose(preparation.apply(*(part[30:31] for part in scanned)), together[30:31], atol=1e-6)
+
+
+def test_an_unseen_site_is_taken_for_the_average_site(scanned):
+    values, sites, _ = scanned
+    prepared = prepare(values, sites)[0].apply(values.mean(0, keepdims=True), np.array(["new"]))
+    np.testing.assert_allclose(prepared, 0, atol=1e-5)
+
+
+def test_training_and_new_rows_of_a_small_site_have_about_the_same_size():
+    rng, sites = np.random.default_rng(0), np.repeat(["large", "small"], [40, 3])
+    preparation, prepared = prepare(rng.standard_normal((43, 3000)), sites)
+    new = preparation.apply(rng.standard_normal((43, 3000)), sites)
+    sizes = [rows[sites == site].std() for rows in (prepared, new) for site in ("large", "small")]
+    np.testing.assert_allclose(sizes, 1, atol=0.12)  # 0.8 and 1.25 without the leverage
+
+
+def test_redundant_constant_and_missing_covariates_do_no_harm(scanned):
+    values, sites, age = scanned
+    messy = np.column_stack([age, 2 * age, np.ones(34), np.full(34, np.nan)])
+    np.testing.assert_allclose(prepare(values, sites, messy)[1], prepare(values, sites, age)[1], atol=1e-3)
+
+
+def test_features_that_are_only_the_covariate_are_refused(scanned):
+    with pytest.raises(DataError, match="wholly explained"):
+        prepare(scanned[2] * [1, 2], None, scanned[2])
+
+
+def test_more_covariates_than_rows_can_carry_are_refused(scanned):
+    with pytest.raises(DataError, match="too few to estimate"):
+        prepare(scanned[0], None, scanned[0][:, :32])
+
+
+def confounded(sample, kind, seed):
+    rng, is_case = np.random.default_rng([seed, 1]), sample.targets == 1
+    if kind == "age":
+        age = (rng.standard_normal(60) + 1.8 * is_case)[:, None]
+        return replace(sample, features=sample.features + age * rng.standard_normal(200), covariates=age)
+    sites = np.where(is_case ^ (np.arange(60) % 20 < 3), 1 + np.arange(60) % 5, 0)
+    return replace(sample, features=sample.features + rng.standard_normal((6, 200))[sites], sites=sites)
+
+
+@pytest.mark.parametrize("kind", ["age", "sites"])
+@pytest.mark.parametrize("name", ["svm", pytest.param("auto", marks=pytest.mark.slow)])
+def test_a_confound_scores_high_uncorrected_and_at_chance_corrected_and_a_real_effect_survives(cohort, kind, name):
+    def mean_auc(samples):
+        return np.mean([cross_validate(sample, METHODS[name], ONCE).metrics.auc for sample in samples])
+
+    pure, real = (
+        [confounded(cohort(30, 30, 200, effect=effect, planted=30, seed=seed), kind, seed) for seed in range(draws)]
+        for effect, draws in [(0, 12), (2, 3)]
+    )
+    assert mean_auc(replace(sample, sites=None, covariates=None) for sample in pure[:3]) > 0.75
+    assert 0.42 < mean_auc(pure) < 0.58
+    assert mean_auc(real) > 0.7
