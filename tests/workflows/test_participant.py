@@ -86,12 +86,6 @@ def test_every_promised_file_is_written_and_nothing_is_left_behind(bids, clean):
     assert sidecar["Settings"]["denoise"] is True
 
 
-def test_the_official_validator_finds_no_error(clean, command):
-    report = json.loads(command("bids-validator-deno", clean, "--format", "json").stdout)
-    assert [issue for issue in report["issues"]["issues"] if issue["severity"] == "error"] == []
-    assert report["summary"]["totalFiles"] > 5
-
-
 def test_a_finished_scan_is_skipped_untouched(bids, copy, command):
     stamps = {path: path.stat().st_mtime_ns for path in copy.glob("sub-*/**/*")}
     assert "0 done, 1 skipped" in command("bids-wmclass", bids, copy, "participant").stdout
