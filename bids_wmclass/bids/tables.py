@@ -201,7 +201,7 @@ class _NumberParser:
             )
         for mark in ".,":
             if mark in joined and not (mark in self._example and mark in self._decimal):
-                for index in np.flatnonzero(~np.isnan(values)):
+                for index in np.flatnonzero(~np.isnan(values)).tolist():
                     if mark in cells[index]:
                         self._example.setdefault(mark, f"'{cells[index].strip()}' (line {line}, column {names[index]})")
                         if not _MAYBE_THOUSANDS.fullmatch(cells[index]):

@@ -3,6 +3,7 @@
 import argparse
 import re
 from dataclasses import fields
+from typing import Any
 
 from bids_wmclass.cli.parsing import absolute_path, bounded
 from bids_wmclass.errors import UsageError
@@ -44,7 +45,7 @@ def _add_cohort_options(options: argparse._ArgumentGroup) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="columns whose effects are removed inside each training fold, such as age and sex",
+        help="columns whose effects are removed inside each training fold, such as age, sex and the QC table's mean_fd",
     )
     options.add_argument(
         "--site-column",
@@ -180,7 +181,7 @@ def add_group_options(parser: argparse.ArgumentParser) -> None:
 def group_settings(args: argparse.Namespace, analyses: tuple[str, ...] = ANALYSES) -> GroupSettings:
     """`args` also holds the `seed` that all commands share. `analyses` are those on offer, in their order."""
     given = {field.name: getattr(args, field.name, None) for field in fields(GroupSettings)}
-    chosen = {
+    chosen: dict[str, Any] = {
         name: tuple(dict.fromkeys(value)) if isinstance(value, list) else value
         for name, value in given.items()
         if value is not None

@@ -67,7 +67,7 @@ class Cache:
         for value in (getattr(sample, field.name) for field in fields(sample)):
             if isinstance(value, np.ndarray):
                 digest.update(repr((value.shape, value.dtype)).encode())
-                digest.update(np.ascontiguousarray(value).view(np.uint8))
+                digest.update(np.ascontiguousarray(value).view(np.uint8).data)
             else:
                 digest.update(repr(value).encode())
         return cls(root / digest.hexdigest()[:20])

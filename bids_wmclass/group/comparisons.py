@@ -50,7 +50,7 @@ def comparison_table(study: Study, findings: list[Finding], imaging: Imaging | N
         if is_constant(features.values[chosen]).all():
             return {"comparison": comparison, "variant": f"{name} (constant)"}
         sample = study.sample(finding.contrast.classes, features)
-        result = study.validate(f"{finding.contrast} {comparison}, {name}", sample, method)
+        result = study.trial(f"{finding.contrast} {comparison}, {name}", sample, method).run(learn.cross_validate)
         return {"comparison": comparison, "variant": name} | asdict(result.metrics)
 
     return stacked(

@@ -15,7 +15,7 @@ from bids_wmclass.group.labels import Contrast, label_key
 logger = logging.getLogger(__name__)
 
 BASELINE = ("age", "sex", "site", "mean_fd")
-ARTEFACTS = ("dropout_slices", "snr", "coverage", "distortion")
+ARTEFACTS = ("dropout_slices", "snr", "coverage", "distortion", "volumes", "acquisition")
 LEFT_OUT = "left_out"
 _WARNING_SIGNIFICANCE = 0.01
 

@@ -23,7 +23,7 @@ from bids_wmclass.group.features import FeatureSet, dropped_table, feature_fault
 from bids_wmclass.group.models import SavedModel, load_models
 from bids_wmclass.group.outcome import Outcome
 from bids_wmclass.group.prediction import apply_models, chosen_models, ready_to_predict, require_columns, settings_for
-from bids_wmclass.group.publishing import claim, collected_warnings
+from bids_wmclass.group.publishing import claimed, collected_warnings
 from bids_wmclass.group.roster import PARTICIPANT, SESSION, SESSION_KEY, Roster, id_key, row_keys
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.group.study import Study, check_contrasts
@@ -58,22 +58,20 @@ def _cohort(features: Path, scans: pd.DataFrame, roster: Roster, values: Array, 
     return describe_scans(scans, roster, settings, unscanned).without(reasons)
 
 
-def _claim(files: GroupFiles, inputs: Sequence[Path | None]) -> None:
+def _spare_inputs(files: GroupFiles, inputs: Sequence[Path | None]) -> None:
     for path in filter(None, inputs):
         if any(path.resolve().is_relative_to(output.resolve()) for output in files.outputs()):
             raise OutputError(
                 f"The input {path} would be replaced by this run. Copy it elsewhere, or choose another OUT."
             )
-    claim(files)
 
 
 def classify_table(
     features: Path, participants: Path, output_dir: Path, settings: GroupSettings, progress: Progress
 ) -> Outcome:
     files = GroupFiles(output_dir)
-    if not settings.permutation_shard:
-        _claim(files, [features, participants, settings.exclude])
-    with collected_warnings() as warnings:
+    _spare_inputs(files, [features, participants, settings.exclude])
+    with claimed(files, settings), collected_warnings() as warnings:
         scans, roster, table = _read(features, participants, settings)
         cohort = label_scans(_cohort(features, scans, roster, table.to_numpy(), settings), roster, settings)
         cohort = keep_contrasted(choose_visits(require_adjustments(cohort, settings), settings))
@@ -109,7 +107,7 @@ def predict_table(
     model_dir: Path, features: Path, participants: Path | None, output_dir: Path, settings: GroupSettings
 ) -> Outcome:
     files = GroupFiles(output_dir, kind="prediction")
-    _claim(files, [features, participants, settings.exclude])
+    _spare_inputs(files, [features, participants, settings.exclude])
     models = chosen_models(load_models(model_dir, of_images=False), settings)
     settings = settings_for(models, settings)
     scans, roster, table = _read(features, participants, settings)
@@ -118,4 +116,5 @@ def predict_table(
     cohort = _cohort(features, scans, roster, table.to_numpy(), settings)
     cohort = ready_to_predict(cohort, settings)
     values = table.to_numpy()[cohort.included.index]
-    return apply_models(models, cohort, lambda model: values[:, columns[model]], settings, files)
+    with claimed(files, settings):
+        return apply_models(models, cohort, lambda model: values[:, columns[model]], settings, files)

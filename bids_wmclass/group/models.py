@@ -1,6 +1,7 @@
 """Saved models: JSON and plain arrays, so that opening one runs no code."""
 
 import hashlib
+import json
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -61,7 +62,12 @@ def save_model(output: GroupFiles, study: Study, finding: Finding, imaging: Imag
     )
     sample = study.sample(contrast.classes, features)
     estimator, arrays = learn.fit_model(sample, method, finding.result, seed=settings.seed).to_data()
-    own = dict(zip(_OWN_ARRAYS, map(np.array, (features.names, row_digests(sample.features))), strict=True))
+    texts = (features.names, row_digests(sample.features))
+    # Fixed-width Unicode would take ten times the room for the names of voxels.
+    own = {
+        name: np.frombuffer(json.dumps(words).encode(), np.uint8)
+        for name, words in zip(_OWN_ARRAYS, texts, strict=True)
+    }
     with atomic(files.arrays) as partial, partial.open("wb") as stream:
         np.savez(stream, allow_pickle=False, **arrays, **own)
     if imaging and imaging.space and needs([analysis], "voxel"):
@@ -73,7 +79,7 @@ def save_model(output: GroupFiles, study: Study, finding: Finding, imaging: Imag
         "Case": contrast.case,
         "Control": contrast.control,
         "Analysis": analysis,
-        "Method": {"name": type(method).__name__, **asdict(method)},
+        "Method": {"name": type(method).__name__, **vars(method)},
         "Performance": performance | {"validation": finding.result.scheme},
         "LabelColumn": settings.label_column,
         "SiteColumn": settings.site_column,
@@ -104,7 +110,7 @@ def _load(files: ModelFiles) -> SavedModel:
         )
     try:
         arrays = _read_arrays(files.arrays)
-        names, digests = (arrays.pop(name).tolist() for name in _OWN_ARRAYS)
+        names, digests = (json.loads(arrays.pop(name).tobytes()) for name in _OWN_ARRAYS)
         return SavedModel(
             files,
             Contrast(content["Case"], content["Control"]),

@@ -78,10 +78,10 @@ def _predict(model: SavedModel, cohort: Cohort, values: Array) -> pd.DataFrame:
         covariates=encode(cohort.covariates.loc[scans.index], model.covariates),
     )
     missing = np.isnan(values).mean(axis=1)
-    flags = {
+    flags: dict[str, Array] = {
         "unusual": prediction.unusual,
         "unseen_site": prediction.unseen_site,
-        "in_training": [digest in model.training_digests for digest in row_digests(values)],
+        "in_training": np.array([digest in model.training_digests for digest in row_digests(values)]),
     }
     return scans[[*IDENTITY, "group"]].assign(
         predicted=prediction.labels,

@@ -1,6 +1,8 @@
 """A run's outputs appear together or not at all, so that a failed run leaves the previous results whole."""
 
+import fcntl
 import logging
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +17,8 @@ from bids_wmclass.bids.names import FORMAT_VERSION
 from bids_wmclass.bids.tables import listed
 from bids_wmclass.errors import OutputError
 from bids_wmclass.group.settings import GroupSettings
+
+logger = logging.getLogger(__name__)
 
 
 def _remove(path: Path) -> None:
@@ -43,8 +47,7 @@ def _roll_back(files: GroupFiles) -> None:
     _remove(files.staged.root)
 
 
-def claim(files: GroupFiles) -> None:
-    """Before any work: repair what a killed run left, and refuse to replace files that this command did not write."""
+def _require_ours(files: GroupFiles) -> None:
     present = [path.name for path in files.outputs() if path.exists()]
     if files.record.exists():
         ours = read_json(files.record).get("Kind") == files.kind
@@ -55,12 +58,35 @@ def claim(files: GroupFiles) -> None:
             f"{files.record.parent} holds {listed(present)}, which this command would replace but did not write. "
             "Choose another output folder."
         )
-    _roll_back(files)
+
+
+@contextmanager
+def claimed(files: GroupFiles, settings: GroupSettings) -> Iterator[None]:
+    """Around a whole run: keep other runs out, spare others' files, and repair what a killed run left."""
+    if settings.prepare_only or settings.permutation_shard:
+        yield
+        return
+    files.root.mkdir(parents=True, exist_ok=True)
+    folder = os.open(files.root, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise OutputError(
+                f"Another run is writing its results to {files.root}. Wait for it, or stop it."
+            ) from error
+        except OSError:
+            logger.debug("%s is on a file system without locks.", files.root)
+        _require_ours(files)
+        _roll_back(files)
+        yield
+    finally:
+        os.close(folder)
 
 
 @contextmanager
 def publishing(files: GroupFiles) -> Iterator[GroupFiles]:
-    """After `claim`: files to write to, which take the place of the last run's if the block succeeds."""
+    """Inside `claimed`: files to write to, which take the place of the last run's if the block succeeds."""
     try:
         yield files.staged
         write_json(files.journal, {"Outputs": [path.name for path in files.outputs() if path.exists()]})
@@ -90,9 +116,9 @@ def collected_warnings() -> Iterator[list[str]]:
             if record.getMessage() not in messages:
                 messages.append(record.getMessage())
 
-    logger, handler = logging.getLogger("bids_wmclass"), Collector(logging.WARNING)
-    logger.addHandler(handler)
+    package, handler = logging.getLogger("bids_wmclass"), Collector(logging.WARNING)
+    package.addHandler(handler)
     try:
         yield messages
     finally:
-        logger.removeHandler(handler)
+        package.removeHandler(handler)

@@ -27,7 +27,7 @@ WORSE = {
     "streamlines": -1,
 }
 """The numeric measures, each with the direction in which a scan is worse."""
-_NOTES = ("gradient_fix", "distortion", "registration_failure")
+_NOTES = ("volumes", "gradient_fix", "distortion", "registration_failure")
 _UNSET = "not set"
 _OUTLIER_SCORE = 3.5
 _MAD_TO_SD = 1.4826
@@ -41,12 +41,10 @@ _CORRELATION_DROP = 0.1
 
 def read_quality(scans: Sequence[ScanFiles]) -> pd.DataFrame:
     """A row per scan, empty for those that are not complete."""
-    rows = [
-        next(iter(read_table(files.quality).to_dict("records")), {}) if files.quality.exists() else {}
-        for files in scans
-    ]
+    tables = (read_table(files.quality) if files.quality.exists() else pd.DataFrame() for files in scans)
+    rows = [own.iloc[0].to_dict() if len(own) else {} for own in tables]
     table = pd.DataFrame(rows, columns=[*WORSE, *_NOTES], dtype=object)
-    return table.assign(**{measure: pd.to_numeric(table[measure], errors="coerce") for measure in WORSE})
+    return table.assign(**{measure: pd.to_numeric(table[measure], errors="coerce") for measure in (*WORSE, "volumes")})
 
 
 def _departures(quality: pd.DataFrame, sites: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -73,10 +73,18 @@ class Roster:
     """The columns of the tables, with a value per scan. A session's value overrides its participant's.
 
     `scans` has the columns participant_id and session_id, and is indexed from 0. `table` is the participants'.
+    `measured` holds further values of each scan, which `values` gives where no table has a column of the name.
     """
 
-    def __init__(self, scans: pd.DataFrame, table: pd.DataFrame, bids_dir: Path | None = None) -> None:
+    def __init__(
+        self,
+        scans: pd.DataFrame,
+        table: pd.DataFrame,
+        bids_dir: Path | None = None,
+        measured: pd.DataFrame | None = None,
+    ) -> None:
         self.path = Path(table.attrs["path"])
+        self.measured = pd.DataFrame() if measured is None else measured
         self._size = len(scans)
         self._sources: list[_Source] = []
         keys = row_keys(table)
@@ -113,8 +121,8 @@ class Roster:
     def _matches(self, names: Sequence[str]) -> list[tuple[_Source, str]]:
         return [(source, column) for source in self._sources if (column := find_column(source.table, *names))]
 
-    def has(self, *names: str) -> bool:
-        return bool(self._matches(names))
+    def has(self, name: str) -> bool:
+        return bool(self._matches([name])) or name in self.measured
 
     def require(self, name: str, option: str) -> None:
         if not self.has(name):
@@ -139,11 +147,13 @@ class Roster:
     def numbers(self, *names: str) -> pd.Series:
         return self._gather(names, numeric=True)
 
-    def values(self, *names: str) -> pd.Series:
+    def values(self, name: str) -> pd.Series:
         """Numbers if most cells are numbers, and then the others are errors; else text."""
-        text = self.text(*names)
+        if name in self.measured and not self._matches([name]):
+            return self.measured[name]
+        text = self.text(name)
         numeric = [bool(_NUMBER.match(cell)) for cell in text.dropna()]
-        return self.numbers(*names) if 2 * sum(numeric) > len(numeric) else text
+        return self.numbers(name) if 2 * sum(numeric) > len(numeric) else text
 
     def codes(self, name: str) -> dict[str, str]:
         """The names that the table's JSON sidecar gives to a column's numeric codes."""

@@ -1,24 +1,26 @@
 """The cohort of a derivatives folder."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from bids_wmclass.bids.names import ScanFiles, started_scans
+from bids_wmclass.bids.names import ScanFiles, ScanId, started_scans
 from bids_wmclass.bids.selection import Selection
 from bids_wmclass.bids.tables import listed, read_table, without_prefix
 from bids_wmclass.errors import DataError, NoInputError, NoMatchError
 from bids_wmclass.group.cohort import IDENTITY, Cohort, describe_scans
 from bids_wmclass.group.confounds import ARTEFACTS
 from bids_wmclass.group.labels import find_label
-from bids_wmclass.group.quality import read_quality
+from bids_wmclass.group.quality import WORSE, read_quality
 from bids_wmclass.group.roster import PARTICIPANT, Roster, id_key
 from bids_wmclass.group.settings import GroupSettings
 
 _NOT_RUN = "the participant level has not been run, or found no usable scan"
+_NONE_SELECTED = "no finished scan among the selected sessions and acquisitions"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Candidates:
 
     def cohort(self, settings: GroupSettings) -> Cohort:
         cohort = describe_scans(_identities(self.files), self.roster, settings, self.unscanned)
-        measures = self.quality[["mean_fd", *ARTEFACTS]].dropna(axis=1, how="all")
+        measures = self.roster.measured[["mean_fd", *ARTEFACTS]].dropna(axis=1, how="all")
         unfinished = pd.Series([not files.quality.exists() for files in self.files])
         cohort = replace(cohort, confounds=cohort.confounds.join(measures))
         return cohort.where(unfinished, "the participant level failed or did not finish")
@@ -49,16 +51,26 @@ def _identities(scans: Sequence[ScanFiles]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=IDENTITY, dtype=object)
 
 
+def _passes(scan: ScanId, query: Mapping[str, Any]) -> bool:
+    """Of a filter file's query, the entities that derivatives keep. null asks for none, and * for any."""
+    for entity in query.keys() & {"session", "acquisition"}:
+        label, wanted = getattr(scan, entity), query[entity] if isinstance(query[entity], list) else [query[entity]]
+        if not any(str(value or "") == label or (value == "*" and label) for value in wanted):
+            return False
+    return True
+
+
 def _selected(output_dir: Path, selection: Selection) -> list[ScanFiles]:
     started = list(started_scans(output_dir))
     if not any(files.quality.exists() for files in started):
         raise NoInputError(
             f"{output_dir} holds no finished scan. Run the participant level first, with the same output folder."
         )
-    chosen = [files for files in started if selection.admits(files.scan)]
+    query = selection.filters.get("dwi", {})
+    chosen = [files for files in started if selection.admits(files.scan) and _passes(files.scan, query)]
     if not chosen:
         asked = [*(f"sub-{label}" for label in selection.subjects), *(f"ses-{label}" for label in selection.sessions)]
-        raise NoMatchError(f"No scan in {output_dir} matches {listed(asked)}. Check the labels.")
+        raise NoMatchError(f"No scan in {output_dir} matches {listed(asked) or 'the filter file'}. Check the labels.")
     return chosen
 
 
@@ -73,13 +85,15 @@ def find_candidates(bids_dir: Path, output_dir: Path, selection: Selection, *, l
     else:
         table = scans[[PARTICIPANT]].drop_duplicates()
         table.attrs.update(path=str(path), delimiter="\t")
-    roster = Roster(scans, table, bids_dir)
+    quality = read_quality(chosen)
+    measured = quality[[*WORSE, "volumes", "distortion"]].assign(acquisition=scans.acquisition.replace("", "none"))
+    roster = Roster(scans, table, bids_dir, measured)
     folders = (folder.name for folder in sorted(bids_dir.glob("sub-*")) if folder.is_dir())
     everyone = {id_key(name): name for name in selection.subjects or (*roster.people.values(), *folders)}
     present = set(scans[PARTICIPANT].map(id_key))
-    reason = f"no finished scan in session {listed(selection.sessions)}" if selection.sessions else _NOT_RUN
+    reason = _NONE_SELECTED if selection.sessions or selection.filters else _NOT_RUN
     unscanned = {f"sub-{without_prefix(name)}": reason for key, name in everyone.items() if key not in present}
-    return Candidates(chosen, read_quality(chosen), roster, unscanned)
+    return Candidates(chosen, quality, roster, unscanned)
 
 
 def draw_members(scans: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 ANALYSES = ("network", "roi", "voxel", "relieff", "combined")
 TABLE_METHODS = ("svm", "rfe", "relieff", "auto")
@@ -28,7 +29,7 @@ class GroupSettings:
     permutations: int = 99
     folds: int = 10
     repeats: int | None = None
-    tuning: str = "balanced_accuracy"
+    tuning: Literal["balanced_accuracy", "auc"] = "balanced_accuracy"
     feature_counts: tuple[int, ...] = ()
     """How many features ReliefF may keep. None means the learner's own choices."""
     multiclass: bool = True

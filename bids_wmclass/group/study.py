@@ -1,10 +1,12 @@
 """A cohort with its features, and the validations that are run on it."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import product, starmap
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,16 +14,18 @@ import pandas as pd
 from bids_wmclass import learn
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
-from bids_wmclass.group.cache import Cache
+from bids_wmclass.group.cache import Cache, Value
 from bids_wmclass.group.cohort import Cohort
 from bids_wmclass.group.confounds import baseline_predictors, coding_of, encode
 from bids_wmclass.group.features import FeatureSet
 from bids_wmclass.group.labels import Contrast, label_key
 from bids_wmclass.group.settings import GroupSettings
-from bids_wmclass.progress import Progress
+from bids_wmclass.progress import Advance, Progress
 
 logger = logging.getLogger(__name__)
 
+ALL_GROUPS = "all groups"
+"""Stands for the contrast in the multi-class result's rows."""
 METHOD_NAMES = {"network": "rfe", "roi": "svm", "voxel": "svm", "combined": "auto"}
 """The method of each analysis that is not named after its method."""
 _LEAST_PER_CATEGORY = 2
@@ -91,6 +95,44 @@ def check_contrasts(cohort: Cohort, settings: GroupSettings) -> None:
 
 
 @dataclass(frozen=True, eq=False)
+class Trial:
+    """One method on one sample. What it computes is cached."""
+
+    sample: learn.Sample
+    method: learn.Method
+    validation: learn.Validation
+    cache: Cache
+    progress: Progress
+
+    def run(self, procedure: Callable[..., Value], scheme: Literal["auto", "sites"] = "auto") -> Value:
+        """`procedure` is learn.cross_validate, or another function with its arguments."""
+        arguments = self.sample, self.method, replace(self.validation, scheme=scheme)
+        return self.cache.value(f"{procedure.__name__}-{scheme}", lambda: procedure(*arguments, progress=self.progress))
+
+    def test(self, permutations: int) -> learn.PermutationTest | None:
+        if not permutations:
+            return None
+        return learn.permutation_test(
+            self.sample,
+            self.method,
+            self.validation,
+            permutations=permutations,
+            known=self.cache.scores(),
+            on_score=self.cache.keep_score,
+            progress=self.progress,
+        )
+
+    def permute(self, numbers: Sequence[int]) -> None:
+        wanted = sorted(set(numbers) - self.cache.scores().keys())
+        with self.progress("Permuting", len(wanted)) as advance:
+            for number in wanted:
+                self.cache.keep_score(
+                    number, learn.permutation_score(self.sample, self.method, self.validation, number)
+                )
+                advance(1)
+
+
+@dataclass(frozen=True, eq=False)
 class Study:
     cohort: Cohort
     features: Callable[[str], FeatureSet]
@@ -102,81 +144,54 @@ class Study:
     progress: Progress
 
     @property
-    def validation(self) -> learn.Validation:
-        return learn.Validation(folds=self.settings.folds, repeats=self.settings.repeats, seed=self.settings.seed)
-
-    @property
     def has_multiclass(self) -> bool:
         return self.settings.multiclass and len(self.cohort.groups) > 2
 
     def method(self, analysis: str) -> learn.Method:
-        changes: Mapping[str, dict] = {
-            "rfe": {"tuning": self.settings.tuning},
-            "relieff": {"counts": tuple(sorted(self.settings.feature_counts))} if self.settings.feature_counts else {},
-        }
-        return replace(learn.METHODS[method_name(analysis)], **changes.get(method_name(analysis), {}))
+        method = learn.METHODS[method_name(analysis)]
+        if isinstance(method, learn.Bagging):
+            return replace(method, tuning=self.settings.tuning)
+        if isinstance(method, learn.GridSearch) and method.relieff and self.settings.feature_counts:
+            return replace(method, counts=tuple(sorted(self.settings.feature_counts)))
+        return method
 
     def sample(self, classes: Sequence[str], features: FeatureSet) -> learn.Sample:
         return sample_of(self.cohort, self.settings, classes, features)
 
-    def _titled(self, title: str) -> Progress:
-        return lambda step, total: self.progress(f"{title}: {step[:1].lower()}{step[1:]}", total)
+    def trial(self, title: str, sample: learn.Sample, method: learn.Method) -> Trial:
+        def progress(step: str, total: int) -> AbstractContextManager[Advance]:
+            return self.progress(f"{title}: {step[:1].lower()}{step[1:]}", total)
 
-    def validate(self, title: str, sample: learn.Sample, method: learn.Method) -> learn.Result:
-        run = partial(learn.cross_validate, sample, method, self.validation, progress=self._titled(title))
-        return Cache.of(self.cache, sample, method, self.validation).value("result", run)
+        validation = learn.Validation(folds=self.settings.folds, repeats=self.settings.repeats, seed=self.settings.seed)
+        return Trial(sample, method, validation, Cache.of(self.cache, sample, method, validation), progress)
 
-    def _test(
-        self, sample: learn.Sample, method: learn.Method, cache: Cache, progress: Progress
-    ) -> learn.PermutationTest | None:
-        if not self.settings.permutations:
-            return None
-        return learn.permutation_test(
-            sample,
-            method,
-            self.validation,
-            permutations=self.settings.permutations,
-            known=cache.scores(),
-            on_score=cache.keep_score,
-            progress=progress,
-        )
+    def _analysis(self, title: str, classes: Sequence[str], analysis: str) -> Trial:
+        return self.trial(f"{title} {analysis}", self.sample(classes, self.features(analysis)), self.method(analysis))
 
-    def _tasks(self) -> Iterator[tuple[str, Contrast, str]]:
-        """A title, the contrast and the analysis."""
-        tasks = [(contrast, analysis) for contrast in self.cohort.contrasts for analysis in self.settings.analyses]
+    def _trials(self) -> Iterator[tuple[Contrast, str, Trial]]:
+        tasks = list(product(self.cohort.contrasts, self.settings.analyses))
         for number, (contrast, analysis) in enumerate(tasks, 1):
-            yield f"[{number}/{len(tasks)}] {contrast} {analysis}", contrast, analysis
+            yield contrast, analysis, self._analysis(f"[{number}/{len(tasks)}] {contrast}", contrast.classes, analysis)
 
-    def _find(self, title: str, contrast: Contrast, analysis: str) -> Finding:
-        sample, method = self.sample(contrast.classes, self.features(analysis)), self.method(analysis)
-        cache, progress = Cache.of(self.cache, sample, method, self.validation), self._titled(title)
-        result = cache.value(
-            "result", partial(learn.cross_validate, sample, method, self.validation, progress=progress)
-        )
-        other_sites = biased = None
+    def _multiclass_trial(self) -> Trial:
+        return self._analysis("All groups,", self.cohort.groups, main_analysis(self.settings))
+
+    def _find(self, contrast: Contrast, analysis: str, trial: Trial) -> Finding:
+        result, other_sites = trial.run(learn.cross_validate), None
         if self.settings.site_column:
-            by_site = replace(self.validation, scheme="sites")
             try:
-                other_sites = cache.value(
-                    "sites", partial(learn.cross_validate, sample, method, by_site, progress=progress)
-                )
+                other_sites = trial.run(learn.cross_validate, "sites")
             except DataError as error:
                 logger.warning("%s has no leave-one-site-out results. %s", contrast, error)
-        if self.settings.show_biased:
-            biased = cache.value(
-                "biased", partial(learn.biased_metrics, sample, method, self.validation, progress=progress)
-            )
-        return Finding(contrast, analysis, result, self._test(sample, method, cache, progress), other_sites, biased)
+        biased = trial.run(learn.biased_metrics) if self.settings.show_biased else None
+        return Finding(contrast, analysis, result, trial.test(self.settings.permutations), other_sites, biased)
 
     def findings(self) -> list[Finding]:
-        return [self._find(*task) for task in self._tasks()]
+        return list(starmap(self._find, self._trials()))
 
     def multiclass(self) -> tuple[learn.MulticlassResult, learn.PermutationTest | None]:
-        analysis = main_analysis(self.settings)
-        sample, method = self.sample(self.cohort.groups, self.features(analysis)), self.method(analysis)
-        cache, progress = Cache.of(self.cache, sample, method, self.validation), self._titled(f"All groups {analysis}")
-        run = partial(learn.cross_validate_multiclass, sample, method, self.validation, progress=progress)
-        return cache.value("result", run), self._test(sample, method, cache, progress)
+        trial = self._multiclass_trial()
+        return trial.run(learn.cross_validate_multiclass), trial.test(self.settings.permutations)
 
     def baseline(self, contrast: Contrast) -> tuple[list[str], learn.Result] | None:
         """The columns at hand, and how well they alone tell the groups apart."""
@@ -186,21 +201,17 @@ class Study:
         if values is None:
             return None
         sample = learn.Sample(values, scans.group.to_numpy(str), contrast.classes, scans.person.to_numpy(str))
-        return list(predictors), self.validate(f"{contrast} baseline", sample, learn.METHODS["auto"])
+        trial = self.trial(f"{contrast} baseline", sample, learn.METHODS["auto"])
+        return list(predictors), trial.run(learn.cross_validate)
 
     def permute_share(self, shard: int, shards: int) -> pd.DataFrame:
         """Cache every `shards`th permutation of each test. Number 0 is the true labels."""
-        tasks = [(title, str(contrast), contrast.classes, analysis) for title, contrast, analysis in self._tasks()]
-        if self.has_multiclass:
-            tasks.append(("All groups", "all groups", self.cohort.groups, main_analysis(self.settings)))
         share = range(shard % shards, self.settings.permutations + 1, shards) if self.settings.permutations else ()
-        for title, _, classes, analysis in tasks:
-            sample, method = self.sample(classes, self.features(analysis)), self.method(analysis)
-            cache = Cache.of(self.cache, sample, method, self.validation)
-            wanted = sorted(set(share) - cache.scores().keys())
-            with self.progress(f"{title}: permuting", len(wanted)) as advance:
-                for number in wanted:
-                    cache.keep_score(number, learn.permutation_score(sample, method, self.validation, number))
-                    advance(1)
-        rows = [(contrast, analysis, len(share)) for _, contrast, _, analysis in tasks]
+        rows = []
+        for contrast, analysis, trial in self._trials():
+            trial.permute(share)
+            rows.append((str(contrast), analysis, len(share)))
+        if self.has_multiclass:
+            self._multiclass_trial().permute(share)
+            rows.append((ALL_GROUPS, main_analysis(self.settings), len(share)))
         return pd.DataFrame(rows, columns=["contrast", "analysis", "cached_permutations"])

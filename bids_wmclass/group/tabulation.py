@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,8 @@ import pandas as pd
 from bids_wmclass import learn
 from bids_wmclass.group.labels import Contrast, label_key
 from bids_wmclass.group.roster import PARTICIPANT
-from bids_wmclass.group.study import Finding, Study, main_analysis, method_name, rows_of
+from bids_wmclass.group.study import ALL_GROUPS, Finding, Study, main_analysis, method_name, rows_of
 
-ALL_GROUPS = "all groups"
 SUMMARY = [
     "contrast",
     "analysis",
@@ -30,7 +29,7 @@ SUMMARY = [
 ]
 """The first columns of results.tsv."""
 
-Rows = pd.DataFrame | Sequence[Mapping[str, Any]]
+Rows: TypeAlias = pd.DataFrame | Sequence[Mapping[str, Any]]
 
 
 def stacked(parts: Iterable[tuple[Mapping[str, Any], Rows]]) -> pd.DataFrame:

@@ -93,11 +93,6 @@ def overlap_table(maps: Mapping[Contrast, VoxelMaps]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def overlap_map(maps: Mapping[Contrast, VoxelMaps]) -> Array:
-    """In how many contrasts each voxel was selected."""
-    return np.sum([own.selected for own in maps.values()], axis=0, dtype=np.int16)
-
-
 def write_maps(files: GroupFiles, maps: Mapping[Contrast, VoxelMaps], template: StudyTemplate) -> None:
     """In standard space. Nearest voxels keep the values as they were computed."""
     volumes = {
@@ -106,7 +101,7 @@ def write_maps(files: GroupFiles, maps: Mapping[Contrast, VoxelMaps], template: 
         for statistic in ("weight", "frequency")
     }
     if len(maps) > 1:
-        volumes["all", "overlap"] = overlap_map(maps)
+        volumes["all", "overlap"] = sum(own.selected.astype(np.int16) for own in maps.values())
     from_study = template.to_standard.inverse(template.fa.grid)
     for (contrast, statistic), volume in volumes.items():
         image = from_study.apply_labels(Image(volume, template.fa.affine))

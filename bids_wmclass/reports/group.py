@@ -108,7 +108,7 @@ def _contrast(content: Content, contrast: str, gallery: _Gallery, colours: Mappi
         },
         "voxels": add("voxels", brains.voxels, anatomy, contrast) if anatomy and anatomy.voxels else None,
         "clusters": _records(rows("clusters").head(_TOP_ROWS)),
-        "significant": dict(zip(results.analysis, ~(results.p_value > SIGNIFICANCE), strict=True)),
+        "significant": dict(zip(results.analysis, results.p_value <= SIGNIFICANCE, strict=True)),
     }
 
 
@@ -144,6 +144,6 @@ def write_report(files: GroupFiles, content: Content) -> None:
         methods=content.methods,
         folder=files.figure("", "").relative_to(files.root).as_posix(),
         link=lambda person: participant_report(files.root, person.removeprefix("sub-")).name,
-        formats={"p": p_text, "word": word, "region": readable_name, "regions": region_names},
+        formats={"p": p_text, "word": word, "words": words, "region": readable_name, "regions": region_names},
     )
     write_text(files.report, page)

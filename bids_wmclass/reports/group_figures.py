@@ -60,8 +60,14 @@ def _spread(count: int, height: float) -> np.ndarray:
     return (np.arange(count) * _GOLDEN % 1 - 0.5) * height
 
 
-def _dots(count: int) -> dict[str, Any]:
-    return {"marker": "o", "linestyle": "", "markeredgewidth": 0, "markersize": 5 if count < 60 else 2.5, "alpha": 0.7}
+def _dots(count: int, marker: str = "o") -> dict[str, Any]:
+    return {
+        "marker": marker,
+        "linestyle": "",
+        "markeredgewidth": 0,
+        "markersize": 5 if count < 60 else 2.5,
+        "alpha": 0.7,
+    }
 
 
 def summary(results: pd.DataFrame, baselines: pd.DataFrame, colours: Colours) -> Drawing:
@@ -131,9 +137,7 @@ def scores(results: pd.DataFrame, predictions: pd.DataFrame) -> Drawing:
     for group, colour, shift, marker in ((first.control, _CONTROL, -0.18, "o"), (first.case, _CASE, 0.18, "^")):
         own = numbers.group == group
         heights = places[own] + shift + _spread(own.sum(), 0.28)
-        handles += axes.plot(
-            numbers.scaled[own], heights, color=colour, **_dots(own.sum() // len(results)) | {"marker": marker}
-        )
+        handles += axes.plot(numbers.scaled[own], heights, color=colour, **_dots(own.sum() // len(results), marker))
     axes.axvline(0, color=GREY, linestyle=":")
     _name_rows(axes, list(results.analysis))
     axes.set(xlim=(-1.08, 1.08), xticks=[-1, 0, 1], xlabel="Held-out score, scaled")

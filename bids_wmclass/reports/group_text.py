@@ -11,6 +11,7 @@ from bids_wmclass.atlases import readable_name
 SIGNIFICANCE = 0.05
 BASELINE_MARGIN = 0.05
 """A baseline within this much balanced accuracy of the classifier does as well."""
+_FEW_MATCHES = 3  # a p-value that rests on no more of them may well fall below SIGNIFICANCE with more permutations
 _WORDS = {
     "count": "Count",
     "fa": "FA",
@@ -55,8 +56,9 @@ def _chance(row: Any) -> tuple[str, str]:
         return "warn", "Whether that beats chance was not tested."
     if row.p_value <= SIGNIFICANCE:
         return "good", f"That beats chance (permutation p = {p_text(row.p_value)})."
-    if row.p_value <= 1 / (row.permutations + 1):
-        return "warn", f"With {row.permutations} permutations, too few were run to tell whether that beats chance."
+    if row.p_value <= _FEW_MATCHES / (row.permutations + 1):
+        evidence = f"p = {p_text(row.p_value)} from {row.permutations}"
+        return "warn", f"Too few permutations were run to tell whether that beats chance ({evidence})."
     return "bad", f"That does not beat chance (permutation p = {p_text(row.p_value)})."
 
 

@@ -23,7 +23,7 @@ from bids_wmclass.group.features import FeatureSet, dropped_table, feature_fault
 from bids_wmclass.group.imaging import Imaging, VoxelSpace
 from bids_wmclass.group.models import SavedModel, load_models
 from bids_wmclass.group.outcome import Outcome
-from bids_wmclass.group.publishing import claim, collected_warnings
+from bids_wmclass.group.publishing import claimed, collected_warnings
 from bids_wmclass.group.scans import Candidates, draw_members, find_candidates, set_aside_members
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.group.study import Study, check_contrasts
@@ -204,9 +204,7 @@ def run_group_level(
     progress: Progress,
 ) -> Outcome:
     files = GroupFiles.of_derivatives(output_dir)
-    if not (settings.prepare_only or settings.permutation_shard):
-        claim(files.applied if settings.apply_model else files)
-    with collected_warnings() as warnings:
+    with claimed(files.applied if settings.apply_model else files, settings), collected_warnings() as warnings:
         plan = _plan(bids_dir, output_dir, selection, references, settings)
         if plan.models:
             return _apply(plan, references, files, resources, progress)

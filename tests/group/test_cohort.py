@@ -88,6 +88,19 @@ def test_only_the_columns_asked_for_exclude_anyone(dataset):
     assert left_out(dataset.actions(covariates=("score",))) == {"sub-01": "no value for score"}
 
 
+def test_a_measure_of_quality_can_be_a_covariate(dataset):
+    dataset.add("01", mean_fd=None)
+    assert left_out(dataset.actions(covariates=("mean_fd", "distortion"))) == {"sub-01": "no value for mean_fd"}
+
+
+def test_a_filter_file_chooses_among_the_scans(dataset):
+    dataset.add("01", session="x")
+    assert "sub-01_ses-x" not in dataset.actions(Selection(filters={"dwi": {"session": None, "run": 1}}))
+    assert "sub-01_ses-x" in dataset.actions(Selection(filters={"dwi": {"session": [None, "*"]}}))
+    with pytest.raises(NoMatchError, match="filter file"):
+        dataset.actions(Selection(filters={"dwi": {"acquisition": "b2000"}}))
+
+
 def test_wrong_order_of_levels_and_wrong_selections(dataset):
     with pytest.raises(NoMatchError, match="sub-99"):
         dataset.actions(Selection(("99",)))

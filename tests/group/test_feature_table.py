@@ -97,8 +97,7 @@ def test_shards_merge_to_the_serial_result_and_a_rerun_computes_nothing(new_tabl
     assert [path.name for path in tables.out.iterdir()] == ["group-cache"]
     monkeypatch.setattr(learn.permutation, "_score", None)
     tables.classify(permutations=5)
-    for function in ("cross_validate", "cross_validate_multiclass"):
-        monkeypatch.setattr(learn, function, lambda *arguments, **options: pytest.fail("computed again"))
+    monkeypatch.setattr(learn.validation, "plan", None)
     tables.classify(permutations=5)
     for name in names:
         assert (tables.out / f"{name}.tsv").read_bytes() == (serial / f"{name}.tsv").read_bytes()

@@ -7,16 +7,20 @@ import pytest
 from bids_wmclass.bids.files import write_text
 from bids_wmclass.bids.group_names import GroupFiles
 from bids_wmclass.errors import OutputError
-from bids_wmclass.group.publishing import claim, publishing, write_record
+from bids_wmclass.group.publishing import claimed, publishing, write_record
 from bids_wmclass.group.settings import GroupSettings
 
 
 def publish(files, text, extra):
-    claim(files)
-    with publishing(files) as staged:
+    with claimed(files, GroupSettings()), publishing(files) as staged:
         write_record(staged, GroupSettings(label_column=text))
         for path in (staged.table("results"), staged.table(extra), staged.report, staged.figure(extra, ".svg")):
             write_text(path, text)
+
+
+def claim(files):
+    with claimed(files, GroupSettings()):
+        pass
 
 
 def contents(root):
@@ -55,6 +59,16 @@ def test_a_failure_or_a_kill_at_any_moment_leaves_the_previous_results(tmp_path,
         else:
             break
     assert moment == 10
+
+
+def test_only_array_tasks_may_run_beside_a_run(tmp_path):
+    files = GroupFiles(tmp_path)
+    with (
+        claimed(files, GroupSettings()),
+        claimed(files, GroupSettings(permutation_shard=(1, 2))),
+        pytest.raises(OutputError, match="Another run"),
+    ):
+        claim(files)
 
 
 def test_files_of_others_are_not_replaced(tmp_path):

@@ -25,7 +25,7 @@ def verdict(baseline=0.5, **changes):
     [
         ({}, "good", "beats chance (permutation p = 0.01). It beats a baseline of only age and head motion (50%)"),
         ({"p_value": 0.3}, "bad", "does not beat chance"),
-        ({"p_value": 0.1, "permutations": 9}, "warn", "too few were run"),
+        ({"p_value": 0.1, "permutations": 19}, "warn", "Too few permutations"),
         ({"p_value": np.nan, "permutations": 0}, "warn", "was not tested"),
         ({"baseline": 0.83}, "warn", "does as well (83%), so the result may reflect a confound"),
         ({"baseline": 0.7}, "warn", "within the interval"),
