@@ -1,5 +1,6 @@
 """Compiles the kernels into an image, by running the product on scans that reach all of them."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bids_wmclass.cli.caches import CACHE_FOLDER, SHIPPED_KERNELS, caches_in
+from bids_wmclass.cli.mounts import ALLOW_UNMOUNTED
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -68,6 +70,7 @@ def compile_kernels(work: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ[ALLOW_UNMOUNTED] = "1"
     SHIPPED_KERNELS.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as folder:
         compile_kernels(Path(folder))

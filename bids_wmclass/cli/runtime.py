@@ -17,6 +17,7 @@ from typing import IO
 
 import bids_wmclass
 from bids_wmclass.cli.caches import CACHE_FOLDER, caches_in
+from bids_wmclass.cli.mounts import check_mounted
 from bids_wmclass.errors import InputOutputError, OutputError, UsageError, WmclassError
 from bids_wmclass.workflows.resources import Resources, granted_cpus, granted_memory_gb
 
@@ -119,6 +120,7 @@ def running(args: argparse.Namespace, output_dir: Path | None) -> Iterator[Resou
             from bids_wmclass.bids.names import log_file
 
             log = log_file(output_dir, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+            check_mounted(output_dir)
             make_writable(log.parent, "Choose another output folder.")
         parent = args.work_dir or output_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         make_writable(parent, "Choose another --work-dir.")

@@ -43,10 +43,10 @@ def test_a_dry_run_needs_no_writable_folder(built):
     assert "10 can be processed" in built.podman("/bids", "/out", "participant", "--dry-run", docker_options=options)
 
 
-def test_a_missing_mount_is_named(built, out):
+def test_a_missing_mount_is_named(built):
     assert "mount it with `-v`" in built.podman("/bids", "/out", "participant", expect=66)
-    options = [f"--volume={built.bids}:/bids:ro"]
-    assert "with `-v`" in built.podman("/bids", "/out", "participant", docker_options=options, expect=73)
+    options = [f"--volume={built.bids}:/bids:ro", "--read-only=false", "--user=0"]
+    assert "would be lost" in built.podman("/bids", "/out", "participant", docker_options=options, expect=73)
 
 
 def test_an_unwritable_output_is_named(built, out):

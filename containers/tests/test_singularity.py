@@ -80,4 +80,5 @@ def test_a_missing_bind_is_named(built, out):
     command = ["apptainer", "run", "--containall", "--no-home"]
     assert "--bind" in as_user(*command, built.sandbox, built.bids, out, "participant", expect=66)
     command.append(f"--bind={built.bids}")
-    assert "--bind" in as_user(*command, built.sandbox, built.bids, out, "participant", expect=73)
+    for folder in ("/out", "/tmp/out"):
+        assert "would be lost" in as_user(*command, built.sandbox, built.bids, folder, "participant", expect=73)
