@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 MAX_MISSING = 0.2
 """The share of scans in which a feature may be missing and still be imputed."""
 _GAP_SIGNIFICANCE = 0.01
+_RIM_SHARE = 0.01  # of the voxels, which the rim of the brain masks explains
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +78,13 @@ def gap_faults(missing: Array, groups: Array, impute_all: bool) -> Array:
     faults = np.full(len(share), "", dtype=object)
     if not impute_all:
         faults[share > MAX_MISSING] = f"missing in over {MAX_MISSING:.0%} of the scans"
-        imputed = (share > 0) & (faults == "")
-        if imputed.any() and _gaps_follow_groups(missing[:, imputed], groups):
+    faults[share == 1] = "empty in every scan"
+    imputed = (share > 0) & (faults == "")
+    if imputed.any() and _gaps_follow_groups(missing[:, imputed], groups):
+        if impute_all:
+            logger.warning("The gaps in the features differ between the groups, and the result may reflect them.")
+        else:
             faults[imputed] = "incomplete, while the gaps differ between the groups"
-    faults[share == 1] = "empty"
     return faults
 
 
@@ -117,7 +121,8 @@ def dropped_table(names: Sequence[str], faults: Array, kind: str) -> pd.DataFram
             "result may then reflect who has gaps."
         )
     for reason, which in causes.items():
-        logger.warning("Left out of the %s, as %s: %s.", kind, reason, which)
+        if kind != "voxels" or (faults == reason).mean() > _RIM_SHARE:
+            logger.warning("Left out of the %s, as %s: %s.", kind, reason, which)
     if kind == "voxels":
         return pd.DataFrame({"kind": kind, "name": list(causes.values()), "reason": list(causes)})
     return table

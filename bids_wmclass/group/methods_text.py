@@ -8,7 +8,7 @@ from bids_wmclass import __version__, learn
 from bids_wmclass.group.extraction import WHITE_MATTER_FA, needs
 from bids_wmclass.group.imaging import Imaging
 from bids_wmclass.group.study import Finding, Study, main_analysis
-from bids_wmclass.reports.group_text import in_words
+from bids_wmclass.reports.group_text import in_words, words
 
 _REFERENCES = {
     "Berrett et al., 2020": "The conditional permutation test for independence while controlling for confounders. "
@@ -135,7 +135,7 @@ def _learning(study: Study, findings: Sequence[Finding], tables: Mapping[str, pd
             "where clearly not significant (Besag and Clifford, 1991). They are not corrected for multiple tests."
         )
     if len(tables["baselines"]):
-        predictors = _distinct(tables["baselines"].predictors).replace("mean_fd", "head motion")
+        predictors = _distinct(map(words, tables["baselines"].predictors))
         yield f"A baseline classifier was given only {predictors}."
 
 

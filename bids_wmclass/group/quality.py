@@ -42,7 +42,7 @@ _CORRELATION_DROP = 0.1
 def read_quality(scans: Sequence[ScanFiles]) -> pd.DataFrame:
     """A row per scan, empty for those that are not complete."""
     tables = (read_table(files.quality) if files.quality.exists() else pd.DataFrame() for files in scans)
-    rows = [own.iloc[0].to_dict() if len(own) else {} for own in tables]
+    rows: list[dict[str, str]] = [own.iloc[0].to_dict() if len(own) else {} for own in tables]
     table = pd.DataFrame(rows, columns=[*WORSE, *_NOTES], dtype=object)
     return table.assign(**{measure: pd.to_numeric(table[measure], errors="coerce") for measure in (*WORSE, "volumes")})
 

@@ -38,7 +38,7 @@ class GroupSettings:
     seed: int = 0
 
     keep_flagged: bool = False
-    max_motion: float = 2.0
+    max_motion: float = 3.0
     graph_measure: str = "clustering"
     template_scans: int = 30
     template_group: str | None = None

@@ -22,6 +22,7 @@ SELECTED_FREQUENCY = 0.5
 """A voxel counts as selected if at least this share of the folds chose it."""
 SMALLEST_CLUSTER = 5
 _NAMED_SHARE = 0.1
+_MOST_NAMES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +47,10 @@ def voxel_maps(study: Study, findings: Sequence[Finding], template: StudyTemplat
     return maps
 
 
-def _names(labels: Array, atlas: Atlas) -> dict[str, float]:
+def _names(labels: Array, atlas: Atlas) -> str | None:
     """The regions that hold a fair share of these voxels, the largest share first."""
-    shares = pd.Series(labels).value_counts(normalize=True).drop(0, errors="ignore")
-    return {
-        atlas.regions[label]: share
-        for label, share in shares.items()
-        if share >= _NAMED_SHARE and label in atlas.regions
-    }
+    shares = pd.Series(labels).map(atlas.regions).value_counts() / len(labels)
+    return "; ".join(shares.index[shares >= _NAMED_SHARE][:_MOST_NAMES]) or None
 
 
 def cluster_table(
@@ -76,7 +73,7 @@ def cluster_table(
                 }
                 row |= {"peak_weight": weights.max(), "mean_frequency": own.frequency[voxels].mean()}
                 for column, named in atlases.items():
-                    row[column] = "; ".join(_names(labels[column][voxels], named)) or None
+                    row[column] = _names(labels[column][voxels], named)
                 rows.append(row)
         return sorted(rows, key=lambda row: -row["voxels"])
 

@@ -23,6 +23,7 @@ from bids_wmclass.reports.group_text import (
     p_text,
     region_names,
     word,
+    words,
 )
 from bids_wmclass.reports.page import PALETTE, data_uri, render_page
 
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _TOP_REGIONS = 8
 _TOP_ROWS = 6
+_IMAGE_DPI = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,7 @@ class _Gallery:
         try:
             with matplotlib.rc_context(matplotlib.rcParamsDefault | charts.STYLE):
                 figure, shown = draw(numbers, *more)
-                figure.savefig(svg, format="svg", metadata={"Date": None})
+                figure.savefig(svg, format="svg", dpi=_IMAGE_DPI, metadata={"Date": None})
         except Exception as error:
             self.faults.append(f"The figure {name} could not be drawn: {error}")
             logger.warning("%s", self.faults[-1], exc_info=True)

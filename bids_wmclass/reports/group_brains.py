@@ -22,7 +22,7 @@ from bids_wmclass.spatial import Grid, Image, apply_affine, resample
 
 _GLASS_MM = 2.0
 _SIDES = {SAGITTAL: "PA", CORONAL: "LR", AXIAL: "LR"}
-_SLICES = 7
+_SLICES = 5
 _WHITE_FA = 0.9
 _REGION_COLOURS = ListedColormap(colormaps["YlOrRd"](np.linspace(0.25, 0.95, 64)))
 _VOXEL_COLOURS = ListedColormap(colormaps["plasma"](np.linspace(0.35, 1, 64)))
@@ -84,7 +84,7 @@ def _fullest_slices(template: StudyTemplate, shown: Array) -> Views:
     heights = np.sort(apply_affine(template.fa.affine, np.argwhere(shown).astype(float))[:, 2].round())
     chosen = {pd.Series(slab).mode()[0] for slab in np.array_split(heights, _SLICES) if len(slab)}
     depths = {(height - box.low[2]) / (box.high - box.low)[2] for height in chosen}
-    for spare in (0.5, 0.65, 0.35, 0.8, 0.2, 0.58, 0.42):
+    for spare in (0.5, 0.65, 0.35, 0.8, 0.2):
         depths |= {spare} if len(depths) < _SLICES else set()
     return Views(box.low, box.high, (tuple((AXIAL, depth) for depth in sorted(depths)),))
 
@@ -98,9 +98,9 @@ def _on_template(
         views.cut(Image(own.astype(np.float32), template.fa.affine), nearest=True) for own in (shown, values)
     )
     pixels[inside > 0] = colours(scale(cut[inside > 0]))[:, :3]
-    figure = Figure((12.0, 1.95))
+    figure = Figure((11.0, 2.3))
     axes = figure.add_subplot()
-    axes.imshow(np.asarray(views.picture(pixels)), interpolation="none")
+    axes.imshow(np.asarray(views.picture(pixels)))
     for column, cut_at in enumerate(views.rows[0]):
         height = template.to_standard.move(views.centre(cut_at)[None])[0, 2]
         axes.text((column + 0.5) * views.tile, views.tile + 4, f"z = {round(height)}", ha="center", va="top", size=9)

@@ -47,6 +47,10 @@ def in_words(names: Sequence[str], last: str = "and") -> str:
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
+def words(cell: str) -> str:
+    return in_words([word(name) for name in cell.split(", ")])
+
+
 def p_text(p_value: float) -> str:
     return f"{p_value:.2g}" if p_value < 0.1 else f"{p_value:.2f}"
 
@@ -66,7 +70,7 @@ def _against_baseline(row: Any, baseline: Any) -> tuple[bool, str]:
     """Whether there is reason to worry, and the sentence."""
     if baseline is None:
         return False, "There is no demographic baseline: no age, sex, site or head motion was at hand."
-    predictors, score = in_words(list(map(word, baseline.predictors.split(", ")))), baseline.balanced_accuracy
+    predictors, score = words(baseline.predictors), baseline.balanced_accuracy
     if score >= row.balanced_accuracy - BASELINE_MARGIN:
         doubt = ", so the result may reflect a confound rather than the disease" * bool(baseline.ci_low > 0.5)
         return True, f"A baseline of only {predictors} does as well ({score:.0%}){doubt}."

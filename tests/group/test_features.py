@@ -12,7 +12,14 @@ def test_useless_and_leaking_columns_are_named():
     values[:, 0], values[:, 1], values[:, 2] = 3, np.nan, GROUPS == "AD"
     values[:20, 3] = values[:2, 4] = np.nan
     faults = feature_faults(FeatureSet.of(values, "table", [""], list("abcdef")), GROUPS, impute_all=False)
-    assert faults.tolist() == ["constant", "empty", "a copy of the label", "missing in over 20% of the scans", "", ""]
+    assert faults.tolist() == [
+        "constant",
+        "empty in every scan",
+        "a copy of the label",
+        "missing in over 20% of the scans",
+        "",
+        "",
+    ]
 
 
 def test_gaps_are_imputed_only_if_they_do_not_follow_the_groups():

@@ -10,7 +10,7 @@ from bids_wmclass.group.quality import WORSE, _departures
     ("quality", "reason"),
     [
         ({"registration_failure": "poor match"}, "registration failed: poor match"),
-        ({"mean_fd": 2.5}, "head motion: mean framewise displacement 2.50 mm, above 2 mm"),
+        ({"mean_fd": 3.5}, "head motion: mean framewise displacement 3.50 mm, above 3 mm"),
         ({"coverage": 0.6}, "partial coverage: 60%"),
         ({"neighbor_correlation": 0.5}, "corrupted volumes"),
     ],
