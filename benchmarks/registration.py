@@ -15,11 +15,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import measure
 import numpy as np
 import pandas as pd
+from measure import COST_COLUMNS, Cost, print_table, timed
 from scipy import fft, ndimage
 
 from bids_wmclass.atlases import Template, embedded_template
@@ -49,11 +51,11 @@ Method = Callable[[TensorMaps], tuple[Warp, Warp]]
 def prepare(scratch: Path, scans: list[ScanId]) -> None:
     for scan in scans:
         if not ScanFiles(scratch / "derivatives", scan).quality.exists():
-            command = [Path(sys.executable).with_name("bids-wmclass"), DATA / "scans", scratch / "derivatives"]
             selection = ["--participant-label", scan.subject, "--session-label", scan.session]
-            subprocess.run([*command, "participant", *selection], check=True, capture_output=True)
+            measure.ours("bids-wmclass", DATA / "scans", scratch / "derivatives", "participant", *selection)
 
 
+@cache
 def read_maps(scratch: Path, scan: ScanId) -> TensorMaps:
     files = ScanFiles(scratch / "derivatives", scan)
     return TensorMaps(*(read_image(files.tensor_map(name)) for name in ("fa", "md")), read_image(files.mask, bool))
@@ -195,37 +197,25 @@ def retest(scratch: Path, method: Method, template: Template) -> dict[str, str]:
     }
 
 
-def print_table(corner: str, rows: dict[str, dict[str, str]]) -> None:
-    columns = list(next(iter(rows.values())))
-    lines = [[corner, *columns], ["---"] * (len(columns) + 1), *([name, *row.values()] for name, row in rows.items())]
-    print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
+def print_rows(corner: str, rows: dict[str, dict[str, str]]) -> None:
+    print_table([corner, *next(iter(rows.values()))], [[name, *row.values()] for name, row in rows.items()])
 
 
 def accuracy(scratch: Path) -> None:
     prepare(scratch, HEADS + RETESTS)
     usp = load_template(str(USP))
     methods = {
-        "ours, embedded template": (partial(ours, embedded_template()), embedded_template()),
-        "ours, USP template": (partial(ours, usp), usp),
+        "ours, embedded template": (cache(partial(ours, embedded_template())), embedded_template()),
+        "ours, USP template": (cache(partial(ours, usp)), usp),
         "ANTs SyN, USP template": (partial(ants, scratch), usp),
     }
     heads = [read_maps(scratch, scan) for scan in HEADS]
     rows = {name: agreement(heads, [method(maps)[0] for maps in heads]) for name, (method, _) in methods.items()}
-    print_table("five heads", rows)
+    print_rows("five heads", rows)
     cases = known_warps(scratch)
     rows = {name: {case: recovery(*method, *cases[case]) for case in cases} for name, method in methods.items()}
-    print_table("Dice, JHU / AAL", rows)
-    print_table("five scans of one head", {name: retest(scratch, *method) for name, method in methods.items()})
-
-
-def measure(command: list[str]) -> tuple[float, str]:
-    """Wall seconds, and peak memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, env=os.environ | {"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": str(THREADS)})
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command[0]} failed.")
-    return time.perf_counter() - start, f"{usage.ru_maxrss / 2**20:.2f}"
+    print_rows("Dice, JHU / AAL", rows)
+    print_rows("five scans of one head", {name: retest(scratch, *method) for name, method in methods.items()})
 
 
 def time_one(scratch: Path, subject: str) -> None:
@@ -241,14 +231,14 @@ def time_one(scratch: Path, subject: str) -> None:
 def speed(scratch: Path) -> None:
     scans = [HEADS[0], HEADS[3]]
     prepare(scratch, scans)
-    rows = {}
+    rows = []
     for scan in scans:
-        _, memory = measure([sys.executable, __file__, "speed", str(scratch), "--only", scan.subject])
-        wall, cpu = (scratch / "seconds.txt").read_text().split()
-        rows[f"ours, {scan.subject}"] = {"wall s": wall, "CPU s": cpu, "peak GB": memory}
-    seconds, memory = measure(syn_command(ScanFiles(scratch / "derivatives", HEADS[0]).tensor_map("fa"), scratch))
-    rows["ANTs SyN, achieva"] = {"wall s": f"{seconds:.1f}", "CPU s": "", "peak GB": memory}
-    print_table(f"{THREADS} threads", rows)
+        peak_gb = timed(sys.executable, __file__, "speed", scratch, "--only", scan.subject).peak_gb
+        wall, cpu = map(float, (scratch / "seconds.txt").read_text().split())
+        rows.append([f"ours, {scan.subject}", *Cost(wall, cpu, peak_gb).cells()])
+    command = syn_command(ScanFiles(scratch / "derivatives", HEADS[0]).tensor_map("fa"), scratch)
+    peer = timed(*command, env=os.environ | {"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": str(THREADS)})
+    print_table([f"{THREADS} threads", *COST_COLUMNS], [*rows, ["ANTs SyN, achieva", *peer.cells()]])
 
 
 def main() -> None:

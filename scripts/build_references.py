@@ -23,8 +23,9 @@ from scipy import ndimage
 from bids_wmclass.atlases.embedded import TISSUES, reference_file
 from bids_wmclass.atlases.naming import split_side
 from bids_wmclass.bids.files import write_table
-from bids_wmclass.compute import thread_limit
+from bids_wmclass.compute import Array, thread_limit
 from bids_wmclass.registration import Warp, align_linear
+from bids_wmclass.registration.channels import Channels
 from bids_wmclass.registration.deformable import Level, Stiffness, deform
 from bids_wmclass.spatial import Grid, Image, resample, sample, smooth
 
@@ -84,15 +85,18 @@ def region_names(path: Path, count: int) -> list[str]:
 
 def carry(labels: Image, source: Image, target: Image, brain: Image) -> Image:
     """Labels drawn on the T1w image `source`, moved onto `target`."""
-    fixed, moving = (image.with_data((image.data / image.data.max())[..., None]) for image in (halve(target), source))
-    affine = align_linear(target, source, model="affine")
+
+    def channels(image: Image, mask: Array) -> Channels:
+        values = (image.data / image.data.max())[..., None]
+        return Channels(*map(image.with_data, (values, mask, np.ones_like(mask))))
+
+    fixed = channels(halve(target), halve(brain).data > 0.5)
     warp = deform(
         fixed,
-        moving,
-        Warp.from_affine(fixed.grid, affine),
-        fixed_mask=fixed.with_data(halve(brain).data > 0.5),
+        channels(source, source.data > 0),
+        Warp.from_affine(fixed.image.grid, align_linear(target, source, model="affine")),
         weights=(1.0,),
-        levels=(Level(6, 30), Level(4, 30), Level(2, 30)),
+        levels=[Level(spacing, steps=30, window_voxels=1.5) for spacing in (6, 4, 2)],
         stiffness=Stiffness(stretching=0.3, bending_mm2=5.0),
     )
     return target.with_data(sample(labels, warp.move(target.grid.points()), nearest=True))

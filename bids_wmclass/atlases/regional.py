@@ -11,7 +11,7 @@ from bids_wmclass.atlases.reference import Atlas
 from bids_wmclass.spatial import Image
 
 MIN_COVERAGE = 0.8
-"""A region with less of its volume inside the scan's brain mask has no values."""
+"""A region with less of its volume in the scan's view has no values."""
 MIN_TOTAL_COVERAGE = 0.9
 TOTAL = "TOTAL"
 WHOLE_CALLOSUM = "Corpus_callosum_whole"

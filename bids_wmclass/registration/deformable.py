@@ -15,12 +15,13 @@ from functools import reduce
 import numpy as np
 
 from bids_wmclass.compute import Array, thread_map
+from bids_wmclass.registration.channels import Channels
 from bids_wmclass.registration.folding import squeeze_penalty, unfold
 from bids_wmclass.registration.metrics import local_correlation
 from bids_wmclass.registration.optimise import Cost, minimise
 from bids_wmclass.registration.sampling import Probe
 from bids_wmclass.registration.warp import Warp
-from bids_wmclass.spatial import Grid, Image, resample, smooth
+from bids_wmclass.spatial import Grid, Image, resample, sample, smooth
 from bids_wmclass.spatial.separable import along_axes
 
 _MARGIN_MM = 6.0
@@ -30,20 +31,22 @@ _SQUEEZE_WEIGHT = 20.0
 _FIRST_STEP_MM = 0.1
 _BLUR_PER_SPACING = 0.45
 _DATA_CURVATURE = 0.03
+"""About the second derivative of the images' term by a shift of one voxel. It only affects convergence."""
 _NOISE = 0.03
-_WINDOW = 1.5
 
 
 @dataclass(frozen=True)
 class Level:
     spacing_mm: float
     steps: int
+    window_voxels: float = 2.0
+    """The sigma of the local correlation's window."""
 
 
 @dataclass(frozen=True)
 class Stiffness:
-    stretching: float = 0.1
-    bending_mm2: float = 1.0
+    stretching: float
+    bending_mm2: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +99,7 @@ def _planes(image: Image) -> Array:
 @dataclass(frozen=True, eq=False)
 class _Problem:
     fixed: Image
-    moving: Image
+    moving: Channels
     start: Warp
     box: _Box
     nearness: Image
@@ -113,7 +116,7 @@ class _Problem:
         transposed = [matrix.T for matrix in cosines]
         base = _planes(Image(self.start.move(lattice.points()), lattice.affine))
         usual_volume = float(np.linalg.det(self.start.closest_affine() @ lattice.affine))
-        mismatch = self._mismatch(lattice, base + _each_component(cosines, waves))
+        mismatch = self._mismatch(level, lattice, base + _each_component(cosines, waves))
         squared = sum(frequency**2 for frequency in np.ix_(*self.box.frequencies(counts)))
         roughness = np.float32(self.stiffness.stretching * squared + self.stiffness.bending_mm2 * squared**2)
         scale = (1 + roughness * (level.spacing_mm**2 / _DATA_CURVATURE)) ** -0.5
@@ -131,14 +134,14 @@ class _Problem:
         best, _ = minimise(cost, (waves / scale).ravel(), first_step=_FIRST_STEP_MM, steps=level.steps)
         return best.reshape(waves.shape) * scale
 
-    def _mismatch(self, lattice: Grid, first_points: Array) -> Cost:
+    def _mismatch(self, level: Level, lattice: Grid, first_points: Array) -> Cost:
         """The images' term as a function of the points (3, x, y, z). What counts is decided once, at the first."""
-        spacing = float(lattice.spacing[0])
-        active = self.moving.grid.contains(np.moveaxis(first_points, 0, -1))
+        spacing = level.spacing_mm
+        active = sample(self.moving.view, np.moveaxis(first_points, 0, -1), nearest=True)
         active &= resample(self.nearness, lattice).data > _LEAST_NEARNESS
-        probe, weight = Probe(_blurred(self.moving, spacing), active), active.astype(np.float32)
+        probe, weight = Probe(_blurred(self.moving.image, spacing), active), active.astype(np.float32)
         targets = _planes(resample(_blurred(self.fixed, spacing), lattice, fill=None))
-        metrics = thread_map(lambda target: local_correlation(target, weight, _WINDOW, _NOISE), targets)
+        metrics = thread_map(lambda target: local_correlation(target, weight, level.window_voxels, _NOISE), targets)
 
         def mismatch(points: Array) -> tuple[float, Array]:
             values, slopes = probe(points)
@@ -155,22 +158,21 @@ class _Problem:
 
 
 def deform(
-    fixed: Image,
-    moving: Image,
+    fixed: Channels,
+    moving: Channels,
     start: Warp,
     *,
-    fixed_mask: Image,
     weights: Sequence[float],
     levels: Sequence[Level],
     stiffness: Stiffness,
 ) -> Warp:
     """`start`, improved so that it pulls `moving` onto `fixed`, without folds. It keeps its grid.
 
-    Both images are (x, y, z, channels) with values of about 0 to 1, and each channel has a weight. Only points
-    near `fixed_mask` and inside `moving`'s field of view count. Levels go from coarse to fine.
+    Each channel has a weight. Only points near `fixed`'s brain and in `moving`'s view count. Levels go from
+    coarse to fine.
     """
-    box = _Box.around(fixed_mask)
-    problem = _Problem(fixed, moving, start, box, smooth(fixed_mask, _MARGIN_MM / 2), weights, stiffness)
+    box = _Box.around(fixed.brain)
+    problem = _Problem(fixed.image, moving, start, box, smooth(fixed.brain, _MARGIN_MM / 2), weights, stiffness)
     waves = reduce(problem.solve, levels, np.zeros((3, 1, 1, 1), dtype=np.float32))
     lattice = box.lattice(round(float(start.grid.spacing.min()), 3))
     change = np.moveaxis(_each_component(box.cosines(lattice, waves.shape[1:]), waves), 0, -1)

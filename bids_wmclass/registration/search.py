@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from bids_wmclass.compute import Array, thread_map
+from bids_wmclass.registration.channels import Channels
 from bids_wmclass.registration.linear import LinearProblem, scatter_points
 from bids_wmclass.registration.metrics import correlation
 from bids_wmclass.spatial import Image, sample, smooth
@@ -15,40 +16,58 @@ _SHIFTS_MM = (-36, -18, 0, 18, 36)
 _SIZES = (1.0, 1.15)
 """The usual templates are larger than most heads."""
 _FINALISTS = 8
+_CLEARLY_BETTER = 0.02
+_LARGEST_TURN_DEGREES = 75
 _SURROUND_MM = 5.0
 
 
-def _poses(mask: Image, template_mask: Image) -> Array:
+def _poses(mask: Image, centre: Array) -> Array:
     """Turns about the brain's centre, and shifts along its thinnest direction, where a slab's centre is unknown."""
-    centres = mask.filled_points().astype(float)
-    thinnest = np.linalg.eigh(np.cov(centres.T))[1][:, 0]
-    pivots = centres.mean(axis=0) + np.outer(_SHIFTS_MM, thinnest)
+    points = mask.filled_points().astype(float)
+    thinnest = np.linalg.eigh(np.cov(points.T))[1][:, 0]
+    pivots = points.mean(axis=0) + np.outer(_SHIFTS_MM, thinnest)
     turns = Rotation.from_euler("xyz", list(itertools.product(_ANGLES_DEGREES, repeat=3)), degrees=True).as_matrix()
     linear = np.concatenate([size * turns for size in _SIZES])
     poses = np.tile(np.eye(4), (len(pivots), len(linear), 1, 1))
     poses[..., :3, :3] = linear
-    poses[..., :3, 3] = template_mask.filled_points().mean(axis=0, dtype=float) - np.einsum(
-        "rij,pj->pri", linear, pivots
-    )
+    poses[..., :3, 3] = centre - np.einsum("rij,pj->pri", linear, pivots)
     return poses.reshape(-1, 4, 4)
 
 
-def find_affine(scan: Image, mask: Image, template: Image, template_mask: Image) -> Array:
-    """From the scan's world to the template's. Points are drawn in the scan, so what it does not see never counts."""
-    surround = mask.with_data(smooth(mask, _SURROUND_MM).data > 0.05)
+def _overturned(pose: Array, centre: Array) -> list[Array]:
+    """The pose after a half turn about each of the template's axes, with a few nods."""
+    nods = Rotation.from_euler("x", [[angle] for angle in _ANGLES_DEGREES[1:-1]], degrees=True).as_matrix()
+    turns = np.tile(np.eye(4), (3 * len(nods), 1, 1))
+    turns[:, :3, :3] = [nod @ np.diag(signs) for signs in 2 * np.eye(3) - 1 for nod in nods]
+    turns[:, :3, 3] = centre - turns[:, :3, :3] @ centre
+    return list(turns @ pose)
+
+
+def find_affine(scan: Channels, template: Channels) -> tuple[Array, bool]:
+    """The map from the scan's world to the template's, and whether the head lies as no head does in a scanner.
+
+    It then has axes swapped or backwards in its header, which leaves left and right in doubt. Points are drawn in
+    the scan, so what it does not see never counts.
+    """
+    surround = scan.view.with_data(scan.view.data & (smooth(scan.brain, _SURROUND_MM).data > 0.05))
 
     def problem(blur_mm: float, count: int) -> LinearProblem:
-        return LinearProblem.of(smooth(scan, blur_mm), smooth(template, blur_mm), scatter_points(surround, count))
+        fixed, moving = smooth(scan.image, blur_mm), smooth(template.image, blur_mm)
+        return LinearProblem.of(fixed, moving, scatter_points(surround, count))
 
-    rough, poses = problem(5.0, 600), _poses(mask, template_mask)
+    centre = template.brain.filled_points().mean(axis=0, dtype=float)
+    rough, poses = problem(blur_mm=5.0, count=600), _poses(scan.brain, centre)
     metric = correlation(rough.values)
     placed = rough.points @ poses[:, :3, :3].transpose(0, 2, 1) + poses[:, None, :3, 3]
     costs = [metric(values.T)[0] for values in sample(rough.moving, placed, fill=None)]
-    coarse = problem(3.5, 3_000)
+    coarse = problem(blur_mm=3.5, count=3_000)
 
     def settle(pose: Array) -> tuple[Array, float]:
         pose, _ = coarse.solve(pose, "rigid", tolerance_mm=0.2, steps=15)
         return coarse.solve(pose, "affine", tolerance_mm=0.05, steps=20)
 
-    best, _ = min(thread_map(settle, poses[np.argsort(costs)[:_FINALISTS]]), key=lambda result: result[1])
-    return problem(2.0, 20_000).solve(best, "affine", tolerance_mm=0.01)[0]
+    best, cost = min(thread_map(settle, poses[np.argsort(costs)[:_FINALISTS]]), key=lambda result: result[1])
+    rival = min(cost for _, cost in thread_map(settle, _overturned(best, centre)))
+    affine, _ = problem(blur_mm=2.0, count=20_000).solve(best, "affine", tolerance_mm=0.01)
+    turn = Rotation.from_matrix(affine[:3, :3]).magnitude() if np.linalg.det(affine) > 0 else np.pi
+    return affine, bool(rival < cost - _CLEARLY_BETTER or np.degrees(turn) > _LARGEST_TURN_DEGREES)

@@ -6,15 +6,26 @@ from functools import lru_cache
 import numpy as np
 
 from bids_wmclass.atlases import Atlas, Template
+from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.registration.channels import CHANNEL_WEIGHTS, field_of_view, tensor_channels
 from bids_wmclass.registration.deformable import Level, Stiffness, deform
 from bids_wmclass.registration.search import find_affine
 from bids_wmclass.registration.warp import Warp
-from bids_wmclass.spatial import Grid, Image, resample, sample
+from bids_wmclass.spatial import Grid, Image, sample, smooth
 
-_STIFFNESS = Stiffness()
-_LEVELS = [Level(8, 30), Level(5, 30), Level(3, 30)]
+_LEVELS = (Level(6.0, 40), Level(4.0, 40), Level(3.0, 25), Level(2.0, 10))
+_STIFFNESS = Stiffness(stretching=0.05, bending_mm2=6.0)
+_TEMPLATE_STIFFNESS = Stiffness(stretching=1.0, bending_mm2=40.0)
+"""Two templates are both averages, and differ more in contrast than in shape."""
+
+_SMALLEST_BRAIN_LITRES, _LARGEST_BRAIN_LITRES = 0.02, 10.0
+_LEAST_SCORE = 0.7
+_LEAST_COVERAGE = 0.2
+_SCALES = (0.6, 1.35)
+_MASK_EDGE_SIGMA_MM = 3.0
+_NEAR_MASK = 0.05
+"""On a mask blurred by that sigma, this is about 5 mm outside."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,46 +42,75 @@ class Registration:
 
 def register(fa: Image, md: Image | None, mask: Image, template: Template) -> Registration:
     """Align a scan's FA and MD to a template: a search for the pose, an affine fit, then a fold-free deformation."""
-    if not mask.data.any():
-        raise DataError("The brain mask is empty, so there is nothing to register. Check the scan.")
-    both = md is not None and template.md is not None
-    view = field_of_view(mask)
-    moving = tensor_channels(fa, md if both else None, mask).crop(view)
-    fixed = tensor_channels(template.fa, template.md if both else None, template.mask)
-    affine = find_affine(moving, mask.crop(view), fixed, template.mask)
-    start = Warp.from_affine(template.fa.grid, np.linalg.inv(affine))
-    warp = deform(
-        fixed, moving, start, fixed_mask=template.mask, weights=CHANNEL_WEIGHTS, levels=_LEVELS, stiffness=_STIFFNESS
-    )
-    shared = warp.apply_labels(mask).data.astype(bool) & template.mask.data
-    score = float(np.corrcoef(warp.apply(moving).data[shared, 0], template.fa.data[shared])[0, 1])
-    failure = None if score >= 0.5 else f"FA correlates with the template's at only {score:.2f}"
+    warp, score, failure = _align(fa, md, mask, template, _STIFFNESS)
     return Registration(warp, warp.inverse(fa.grid), score, failure)
 
 
+def _align(
+    fa: Image, md: Image | None, mask: Image, template: Template, stiffness: Stiffness
+) -> tuple[Warp, float, str | None]:
+    mask = mask.with_data((mask.data > 0) & np.isfinite(fa.data))
+    litres = mask.data.sum() * abs(np.linalg.det(mask.affine)) / 1e6
+    if not _SMALLEST_BRAIN_LITRES < litres < _LARGEST_BRAIN_LITRES:
+        raise DataError(
+            f"The brain mask holds {litres:.2g} litres, which cannot be registered to a human template. "
+            "Check the image, and that its header gives the voxel size in millimetres."
+        )
+    both = md is not None and template.md is not None
+    moving = tensor_channels(fa, md if both else None, mask)
+    fixed = tensor_channels(template.fa, template.md if both else None, template.mask)
+    to_template, overturned = find_affine(moving, fixed)
+    affine = np.linalg.inv(to_template)
+    start = Warp.from_affine(template.fa.grid, affine)
+    weights = CHANNEL_WEIGHTS if both else (sum(CHANNEL_WEIGHTS),)
+    warp = deform(fixed, moving, start, weights=weights, levels=_LEVELS, stiffness=stiffness)
+    brain = template.mask.data > 0
+    points = warp.points()[brain]
+    shared = sample(mask, points, nearest=True)
+    pair = sample(moving.image, points[shared])[:, 0], template.fa.data[brain][shared]
+    score = float(np.corrcoef(*pair)[0, 1]) if shared.any() and all(map(np.ptp, pair)) else 0.0
+    return warp, score, _failure(score, float(shared.mean()), affine, overturned)
+
+
+def _failure(score: float, coverage: float, affine: Array, overturned: bool) -> str | None:
+    scales = np.linalg.svd(affine[:3, :3], compute_uv=False)
+    if overturned:
+        return "the head lies sideways, upside down or back to front, so the header's orientation is probably wrong"
+    if score < _LEAST_SCORE:
+        return f"FA correlates with the template's at only {score:.2f}, below {_LEAST_SCORE}"
+    if scales.min() < _SCALES[0] or scales.max() > _SCALES[1]:
+        return f"the brain would be {scales.min():.2f} to {scales.max():.2f} times as long as the template's"
+    if coverage < _LEAST_COVERAGE:
+        return f"the scan shows only {coverage:.0%} of the brain, too little to be sure of its position"
+    return None
+
+
 @lru_cache(maxsize=1)
-def _between(source: Template, target: Template) -> Registration:
-    return register(source.fa, source.md, source.mask, target)
+def _between(source: Template, target: Template) -> tuple[Warp, float, str | None]:
+    return _align(source.fa, source.md, source.mask, target, _TEMPLATE_STIFFNESS)
 
 
 def carry_atlas(atlas: Atlas, source: Template, target: Template) -> Atlas:
     """An atlas on `source`, moved onto `target` and sampled twice as finely as that template."""
-    registration = _between(source, target)
-    if registration.failure:
+    warp, _, failure = _between(source, target)
+    if failure:
         raise DataError(
-            f"The atlas {atlas.name} cannot be fitted to the template {target.name}: {registration.failure}. "
+            f"The atlas {atlas.name} cannot be fitted to the template {target.name}: {failure}. "
             "Give a whole-brain FA template, or an atlas that was drawn on this one."
         )
-    brain = target.mask.crop(target.mask.bounding_box(margin_mm=4)).grid
+    brain = target.mask.crop(target.mask.bounding_box(margin_mm=6)).grid
     fine = Grid(tuple(2 * length for length in brain.shape), brain.affine @ np.diag([0.5, 0.5, 0.5, 1]))
-    labels = sample(atlas.labels, registration.to_template.move(fine.points()), nearest=True)
-    return replace(atlas, labels=Image(labels, fine.affine))
+    return replace(atlas, labels=Image(sample(atlas.labels, warp.move(fine.points()), nearest=True), fine.affine))
 
 
 def region_coverage(atlas: Atlas, to_template: Warp, mask: Image) -> dict[int, float]:
-    """The share of each region that lies in the scan's brain mask."""
-    seen = resample(to_template.apply_labels(mask), atlas.labels.grid, nearest=True).data
-    labels = atlas.labels.data.ravel()
-    length = max(atlas.regions) + 1
-    shares = np.bincount(labels, seen.ravel() > 0, length) / np.bincount(labels, minlength=length).clip(1)
+    """The share of each region that lies in the field of view, and in or just outside the brain mask.
+
+    The margin keeps a tight mask, or the signal loss above the sinuses, from making a region go missing.
+    """
+    near = smooth(mask, _MASK_EDGE_SIGMA_MM)
+    points = to_template.move(atlas.labels.filled_points())
+    seen = sample(field_of_view(mask), points, nearest=True) & (sample(near, points) > _NEAR_MASK)
+    labels, length = atlas.labels.data[atlas.labels.data > 0], max(atlas.regions) + 1
+    shares = np.bincount(labels, seen, length) / np.bincount(labels, minlength=length).clip(1)
     return {label: float(shares[label]) for label in atlas.regions}

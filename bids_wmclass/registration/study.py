@@ -6,21 +6,21 @@ others. A member's own noise is thus not in its target, and it fits no better th
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bids_wmclass.atlases import Template
-from bids_wmclass.registration.channels import CHANNEL_WEIGHTS, field_of_view, tensor_channels
+from bids_wmclass.registration.channels import CHANNEL_WEIGHTS, Channels, field_of_view, tensor_channels
 from bids_wmclass.registration.deformable import Level, Stiffness, covering_grid, deform
 from bids_wmclass.registration.folding import unfold
 from bids_wmclass.registration.warp import Warp
-from bids_wmclass.spatial import Image, apply_affine
+from bids_wmclass.spatial import Image, apply_affine, resample
 
 _LEVELS = (Level(5.0, 12), Level(3.0, 12))
-_STIFFNESS = Stiffness(stretching=0.1, bending_mm2=1.0)
+_STIFFNESS = Stiffness(stretching=0.2, bending_mm2=6.0)
 _SECOND_LEVELS = (Level(3.0, 8),)
-_SECOND_STIFFNESS = Stiffness(stretching=0.2, bending_mm2=2.0)
+_SECOND_STIFFNESS = Stiffness(stretching=0.5, bending_mm2=6.0)
 _WARP_SPACING_MM = 3.0
 _STANDARD_WEIGHT = 1e-3
 _TYPICAL_MD = 0.8e-3
@@ -56,8 +56,9 @@ class TensorMaps:
 def contribution(scan: TensorMaps, warp: Warp) -> Image:
     """What a scan adds to an average, as four channels: FA and MD in its brain, its brain, and its field of view."""
     brain = (scan.mask.data > 0) & np.isfinite(scan.fa.data) & np.isfinite(scan.md.data)
-    channels = [np.where(brain, scan.fa.data, 0), np.where(brain, scan.md.data, 0), brain, np.ones_like(brain)]
-    return warp.apply(scan.fa.with_data(np.stack(channels, -1, dtype=np.float32)).crop(field_of_view(scan.mask)))
+    view = resample(field_of_view(scan.mask), scan.mask.grid, nearest=True).data
+    channels = [np.where(brain, scan.fa.data, 0), np.where(brain, scan.md.data, 0), brain, view]
+    return warp.apply(scan.fa.with_data(np.stack(channels, axis=-1, dtype=np.float32)))
 
 
 def standard_contribution(standard: Template, to_standard: Warp) -> Image:
@@ -93,25 +94,29 @@ def starting_warp(from_standard: Warp, to_standard: Warp, brain: Image) -> Warp:
 
 def refine(scan: TensorMaps, target: TensorMaps, start: Warp) -> Warp:
     """Improve a warp that pulls the scan onto the target, by FA and MD."""
-    moving = tensor_channels(scan.fa, scan.md, scan.mask).crop(field_of_view(scan.mask))
-    fixed = tensor_channels(target.fa, target.md, target.mask)
-    return deform(
-        fixed, moving, start, fixed_mask=target.mask, weights=CHANNEL_WEIGHTS, levels=_LEVELS, stiffness=_STIFFNESS
-    )
+    return _first_pass(_channels(target), _channels(scan), start)
+
+
+def _channels(maps: TensorMaps) -> Channels:
+    return tensor_channels(maps.fa, maps.md, maps.mask)
+
+
+def _first_pass(fixed: Channels, moving: Channels, start: Warp) -> Warp:
+    return deform(fixed, moving, start, weights=CHANNEL_WEIGHTS, levels=_LEVELS, stiffness=_STIFFNESS)
 
 
 def normalise(scan: TensorMaps, target: TensorMaps, start: Warp, settings: TemplateSettings) -> Image:
     """FA and MD on the target's grid after both passes, resampled once, with NaN outside the scan's brain."""
 
-    def white_matter(maps: TensorMaps) -> Image:
-        fa = tensor_channels(maps.fa, None, maps.mask)
-        return fa.with_data(fa.data * (fa.data > settings.white_matter_fa))
+    def white_matter(channels: Channels) -> Channels:
+        fa = channels.image.data[..., :1]
+        return replace(channels, image=channels.image.with_data(fa * (fa > settings.white_matter_fa)))
 
+    fixed, moving = _channels(target), _channels(scan)
     warp = deform(
-        white_matter(target),
-        white_matter(scan).crop(field_of_view(scan.mask)),
-        refine(scan, target, start),
-        fixed_mask=target.mask,
+        white_matter(fixed),
+        white_matter(moving),
+        _first_pass(fixed, moving, start),
         weights=(1.0,),
         levels=_SECOND_LEVELS,
         stiffness=_SECOND_STIFFNESS,
