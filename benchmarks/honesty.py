@@ -20,7 +20,7 @@ CLASSES = ("control", "case")
 ONCE = Validation(repeats=1)
 NEW_PEOPLE = 600
 EFFECTS = ("sparse", "diffuse", "subtypes", "interaction", "spread")
-CONFOUNDS = ("age", "curved age", "two sites", "few features by site", "small sites")
+CONFOUNDS = ("age", "curved age", "two sites", "few features by site", "small sites", "gaps by site")
 
 
 def as_sample(features, is_case, **options):
@@ -102,6 +102,8 @@ def confounded(kind, seed, effect=0.0, n=60, columns=300):
     sites = (is_case ^ (np.arange(n) % 20 < 3)).astype(int)
     if kind == "small sites":
         sites[sites > 0] = 1 + rng.permutation(sites.sum()) % 6
+    if kind == "gaps by site":
+        features[sites == 1, -60:] = np.nan
     shifts = rng.standard_normal((7, columns)) * (3 * (rng.random(columns) < 0.03) if "few" in kind else 0.6)
     return as_sample(features * rng.uniform(0.8, 1.25, (7, 1))[sites] + shifts[sites], is_case, sites=sites)
 

@@ -120,7 +120,7 @@ def _log_odds(sample: Sample) -> Array | None:
         return None
     from sklearn.linear_model import LogisticRegression
 
-    design = np.hstack([prepare(covariates)[1], np.eye(sample.strata.max() + 1)[sample.strata]])
+    design = np.hstack([prepare(covariates)[0].apply(covariates), np.eye(sample.strata.max() + 1)[sample.strata]])
     return LogisticRegression(C=10, max_iter=1000).fit(design, sample.targets).predict_log_proba(design)
 
 

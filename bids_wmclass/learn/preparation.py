@@ -23,7 +23,7 @@ _COLUMNS_AT_ONCE = 2048
 class Preparation:
     """Standardise, subtract the fitted site and covariate effects, and divide by the site's ComBat scale.
 
-    Missing values then become 0, which is the value expected for that site and those covariates.
+    A new row's missing values then become 0, which is the value expected for that site and those covariates.
 
     Attributes:
         kept: The features that vary in the training rows.
@@ -76,7 +76,11 @@ class Preparation:
 
 
 def prepare(features: Array, sites: Array | None = None, covariates: Array | None = None) -> tuple[Preparation, Array]:
-    """Learn the preparation from these rows. Returns it, and the rows prepared."""
+    """Learn the preparation from these rows. Returns it, and the rows prepared.
+
+    Gaps in these rows get seeded standard normal draws. A constant would stand out, and a classifier would learn
+    who was measured, such as the site whose field of view was short.
+    """
     prepared, means, scales, gaps = _standardise(features)
     names, index = np.unique(np.zeros(len(features)) if sites is None else sites, return_inverse=True)
     indicators = np.eye(len(names))[index]
@@ -107,6 +111,9 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
         site_scales = _site_scales(effects[: len(names)], squares[:, columns], counts.astype(np.float32))
         effect_covariance = np.linalg.pinv(design.T @ design, rcond=_COLLINEAR)
         _rescale(prepared, site_scales, index, np.maximum(1 - _leverage(design, effect_covariance), _LEAST_VARIANCE))
+    if gaps is not None:
+        missing = gaps[:, columns]
+        prepared[missing] = np.random.default_rng(0).standard_normal(missing.sum())
     preparation = Preparation(
         kept=kept,
         means=means[columns],

@@ -150,7 +150,7 @@ def as_numbers(values: Array, name: str) -> Array:
 def baseline_sample(sample: Sample, predictors: Array | None = None) -> Sample:
     """The same people, described only by `predictors` (age, sex, head motion, ...) and their sites.
 
-    Their share of missing features is added too: imputed rows lie nearer the centre, where an RBF kernel sees them.
+    Their share of missing features is added too: gaps that go with the label are a confound like the others.
     """
     columns = [] if predictors is None else [np.asarray(predictors, dtype=float)]
     if sample.sites is not None:

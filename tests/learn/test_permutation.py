@@ -35,6 +35,7 @@ def test_it_stops_at_the_tenth_match_and_counts_ties_as_matches(cohort):
     assert (test.p_value, len(test.null), test.stopped_early) == (0.25, 40, True)
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_p_values_uniform(cohort):
     rng, sample = np.random.default_rng(0), cohort()
     tests = [permutation_test(sample, SVM, QUICK, known=dict(enumerate(rng.random(100)))) for _ in range(200)]

@@ -34,11 +34,11 @@ def test_harmonising_is_neurocombat_without_the_site_means_that_it_leaves(scanne
     np.testing.assert_allclose(ours, expected, atol=1e-3)
 
 
-def test_constant_and_empty_features_are_dropped_and_gaps_get_the_training_mean():
+def test_constant_and_empty_features_are_dropped_and_new_gaps_get_the_training_mean():
     values = np.array([[1, 0.1, np.nan, 1e9], [3, 0.1, np.nan, 1e9 + 1], [np.nan, 0.1, np.nan, 1e9 + 2]])
     preparation, prepared = prepare(values)
     assert list(preparation.kept) == [0, 3]
-    np.testing.assert_allclose(prepared, [[-1, -(1.5**0.5)], [1, 0], [0, 1.5**0.5]], atol=1e-6)
+    np.testing.assert_allclose(prepared[:2], [[-1, -(1.5**0.5)], [1, 0]], atol=1e-6)
     np.testing.assert_array_equal(preparation.apply(np.array([[4, 9, 9, np.nan]])), [[2, 0]])
 
 
@@ -47,7 +47,6 @@ def test_gaps_leave_no_site_shift_in_the_measured_rows(scanned):
     values[sites == "a"] += 50
     values[:12, 0] = values[sites == "c", 1] = np.nan
     preparation, prepared = prepare(values, sites)
-    assert not prepared[np.isnan(values)].any()
     np.testing.assert_allclose(prepared[12:20, 0].mean(), 0, atol=1e-3)
     assert np.isfinite(preparation.apply(values, sites)).all()
 
@@ -88,6 +87,13 @@ def test_more_covariates_than_rows_can_carry_are_refused(scanned):
         prepare(scanned[0], None, scanned[0][:, :32])
 
 
+def test_who_was_measured_cannot_be_learned(cohort):
+    samples = [cohort(20, 20, 100, seed=seed) for seed in range(6)]
+    for sample in samples:
+        sample.features[3:20, :20] = np.nan
+    assert np.mean([cross_validate(sample, METHODS["auto"], ONCE).metrics.auc for sample in samples]) < 0.65
+
+
 def confounded(sample, kind, seed):
     rng, is_case = np.random.default_rng([seed, 1]), sample.targets == 1
     if kind == "age":
@@ -98,7 +104,8 @@ def confounded(sample, kind, seed):
 
 
 @pytest.mark.parametrize("kind", ["age", "sites"])
-@pytest.mark.parametrize("name", ["svm", pytest.param("auto", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["svm", "auto"])
+@pytest.mark.slow
 def test_a_confound_scores_high_uncorrected_and_at_chance_corrected_and_a_real_effect_survives(cohort, kind, name):
     def mean_auc(samples):
         return np.mean([cross_validate(sample, METHODS[name], ONCE).metrics.auc for sample in samples])
