@@ -7,9 +7,10 @@ from itertools import combinations
 
 import numpy as np
 
+from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.field import Rejected, phase_axis, phase_step, shift_of, undistort
 from bids_wmclass.dwi.distortion.pair import mismatch
-from bids_wmclass.dwi.distortion.routes import Correction, by_fieldmap, by_pair, by_t1w, place, signed_times
+from bids_wmclass.dwi.distortion.routes import Correction, by_fieldmap, by_pair, by_t1w, place, possible_times
 from bids_wmclass.dwi.scan import DistortionSources, Epi, Step
 from bids_wmclass.errors import DataError
 from bids_wmclass.registration.linear import align_linear
@@ -66,7 +67,7 @@ def _carry(correction: Correction, run: Epi, first: Epi, corrected: Image, mask:
         _, seconds, to_run = correction.partner
         return shift_of(correction.hz, run, seconds, np.linalg.inv(to_run))
 
-    def align(b0: Image, near: np.ndarray) -> np.ndarray:
+    def align(b0: Image, near: Array) -> Array:
         try:
             return np.linalg.inv(align_linear(corrected, b0, fixed_mask=mask, start=np.linalg.inv(near)))
         except DataError:
@@ -74,7 +75,7 @@ def _carry(correction: Correction, run: Epi, first: Epi, corrected: Image, mask:
             return near
 
     candidates = []
-    for seconds in signed_times(run, first, correction.seconds):
+    for seconds in possible_times(run, first, correction.seconds):
         to_first = place(correction.hz, run, seconds, align, np.eye(4))
         shift = shift_of(correction.hz, run, seconds, to_first)
         theirs = resample(undistort(run.b0, shift, phase_axis(run)), mask.grid, np.linalg.inv(to_first), fill=None)
@@ -113,7 +114,7 @@ def estimate_distortion(runs: Sequence[Epi], mask: Image, sources: DistortionSou
         except DataError as error:
             notes[number] = f"The {name} was rejected. {error}"
         else:
-            if not correction.negligible:
+            if not correction.doubtful:
                 return _corrected(name, correction, list(notes.values()), runs, mask)
             # A mislabelled pair finds no distortion, so the other sources get their turn.
             notes[number] = f"The {name} was passed over: {correction.evidence}."

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from bids_wmclass.compute import Array
-from bids_wmclass.dwi.scan import Epi
+from bids_wmclass.dwi.scan import Epi, PhaseEncoding
 from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample, smooth
 from bids_wmclass.spatial.separable import along_axes
 
@@ -17,9 +17,13 @@ class Rejected(Exception):
     """Why a source cannot correct this scan, as the end of a sentence."""
 
 
-def phase_axis(epi: Epi) -> int:
+def encoding_of(epi: Epi) -> PhaseEncoding:
     assert epi.phase_encoding is not None
-    return epi.phase_encoding.axis
+    return epi.phase_encoding
+
+
+def phase_axis(epi: Epi) -> int:
+    return encoding_of(epi).axis
 
 
 def phase_step(epi: Epi) -> Array:

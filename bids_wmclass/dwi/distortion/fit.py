@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.field import LEAST_JACOBIAN, Rejected, finer_along, regridded
 from bids_wmclass.dwi.distortion.spline import Spline, roughness
+from bids_wmclass.registration.metrics import Metric, local_correlation
 from bids_wmclass.registration.optimise import minimise
 from bids_wmclass.registration.sampling import Probe
 from bids_wmclass.spatial import Grid, Image, apply_affine, sample, smooth
@@ -19,6 +20,8 @@ from bids_wmclass.spatial.separable import along_axes
 
 _FOLD_PENALTY = 3.0
 _FEWEST_POINTS = 50
+_WINDOW_IN_POINTS = 1.33
+_FLAT_CONTRAST = 0.02
 _MOTIONS = 5
 """Translation along the phase-encoding axis is left out, since it cannot be told from a constant field."""
 
@@ -73,6 +76,18 @@ class Lattice:
 
     def gather(self, volume: Array) -> Array:
         return volume.ravel()[self.chosen]
+
+    def correlation(self, reference: Array, channel: int) -> Metric:
+        """Minus the weighted sum of squared local correlations with `reference`, for values of about 1."""
+        weights = self.weights[channel]
+        metric = local_correlation(self.spread(reference), self.spread(weights > 0), _WINDOW_IN_POINTS, _FLAT_CONTRAST)
+        scale = float(weights.max() * np.prod(self.grid.shape))
+
+        def cost(values: Array) -> tuple[float, Array]:
+            mean, slope = metric(self.spread(values))
+            return scale * mean, scale * self.gather(slope)
+
+        return cost
 
 
 Comparison = Callable[[Array], tuple[float, Array]]

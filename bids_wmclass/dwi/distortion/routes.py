@@ -8,7 +8,7 @@ import numpy as np
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.anatomy import align_to_anatomy, prepare_anatomy
 from bids_wmclass.dwi.distortion.evidence import information_gains, unevenness
-from bids_wmclass.dwi.distortion.field import Rejected, phase_axis, phase_step, shift_of, undistort
+from bids_wmclass.dwi.distortion.field import Rejected, encoding_of, phase_axis, phase_step, shift_of, undistort
 from bids_wmclass.dwi.distortion.fieldmap import clean_field
 from bids_wmclass.dwi.distortion.pair import fit_pair, mismatch
 from bids_wmclass.dwi.distortion.t1w import fit_t1w
@@ -20,6 +20,8 @@ _NOMINAL_READOUT_TIME = 0.05
 """Where no image states one, all are taken to share it, and it cancels out."""
 _REALIGNMENTS = 2
 _NEGLIGIBLE_MM = 0.3
+_MOST_MISMATCH_LEFT = 0.75
+_DOUBT = "it shows little distortion, and its polarities may in fact be the same"
 _WORST_B0_MISMATCH = 0.2
 _WORST_UNEVENNESS = 1.05
 _LEAST_INFORMATION_GAIN = 1.02
@@ -33,24 +35,22 @@ class Correction:
     seconds: float
     """The first run's readout time, with the sign of its polarity. Either may be an assumption."""
     evidence: str
-    negligible: bool = False
+    doubtful: bool = False
     partner: tuple[Epi, float, Array] | None = None
     """The other image of a pair with the first run: its signed readout time, and the rigid map to it."""
 
 
-def signed_times(epi: Epi, like: Epi | None = None, like_seconds: float = _NOMINAL_READOUT_TIME) -> list[float]:
+def signed_time(epi: Epi) -> float:
+    """The readout time with the sign of the polarity, assuming what is not stated."""
+    encoding = encoding_of(epi)
+    return (encoding.sign or 1) * (encoding.readout_time or _NOMINAL_READOUT_TIME)
+
+
+def possible_times(epi: Epi, like: Epi, like_seconds: float) -> list[float]:
     """What the signed readout time of `epi` may be, given that of another image."""
-    encoding = epi.phase_encoding
-    assert encoding is not None
-    time = encoding.readout_time or abs(like_seconds)
-    if like is None:
-        return [(encoding.sign or 1) * time]
-    assert like.phase_encoding is not None
-    if encoding.readout_time and not like.phase_encoding.readout_time:
-        time = abs(like_seconds)
-    if encoding.sign and like.phase_encoding.sign:
-        return [encoding.sign * time]
-    return [time, -time]
+    own, other = encoding_of(epi), encoding_of(like)
+    time = like_seconds * (own.readout_time / other.readout_time if own.readout_time and other.readout_time else 1)
+    return [time * own.sign * other.sign] if own.sign and other.sign else [time, -time]
 
 
 def place(hz: Image, run: Epi, seconds: float, align: Callable[[Image, Array], Array], start: Array) -> Array:
@@ -64,7 +64,7 @@ def _place_pair(first: Epi, seconds: float, hz: Image, run: Epi, mask: Image, st
     """The field of a pair that the run is no part of, in the run's world, and the run's signed readout time."""
     anatomy = undistort(first.b0, shift_of(hz, first, seconds), phase_axis(first))
     candidates = []
-    for time in signed_times(run, first, seconds):
+    for time in possible_times(run, first, seconds):
         to_pair = place(hz, run, time, lambda b0, near: align_linear(b0, anatomy, fixed_mask=mask, start=near), start)
         corrected = undistort(run.b0, shift_of(hz, run, time, to_pair), phase_axis(run)).data[mask.data]
         error = mismatch(corrected, resample(anatomy, mask.grid, to_pair, fill=None).data[mask.data])
@@ -78,10 +78,10 @@ def _change(ratio: float) -> str:
 
 
 def by_pair(first: Epi, second: Epi, run: Epi, mask: Image) -> Correction:
-    (seconds,) = signed_times(first)
+    seconds = signed_time(first)
     opposite = next(
         time
-        for time in signed_times(second, first, seconds)
+        for time in possible_times(second, first, seconds)
         if time * seconds * (phase_step(first) @ phase_step(second)) < 0
     )
     to_first = np.eye(4) if first is run else align_linear(run.b0, first.b0, fixed_mask=mask)
@@ -94,9 +94,9 @@ def by_pair(first: Epi, second: Epi, run: Epi, mask: Image) -> Correction:
     hz, time = (fit.hz, seconds) if first is run else _place_pair(first, seconds, fit.hz, run, mask, to_first)
     shift = shift_of(hz, run, time)
     partner = (second, opposite, fit.to_second) if first is run else None
-    if shift.data[mask.data].std() * mask.spacing[phase_axis(run)] < _NEGLIGIBLE_MM:
-        doubt = "its images hardly differ: either there is little distortion, or their polarity is in fact the same"
-        return Correction(hz, time, doubt, negligible=True, partner=partner)
+    spread_mm = shift.data[mask.data].std() * mask.spacing[phase_axis(run)]
+    if spread_mm < _NEGLIGIBLE_MM:
+        return Correction(hz, time, _DOUBT, doubtful=True, partner=partner)
 
     evidence = f"the difference between its b0 images {_change(after / before)}"
     if first is run and fit.weighted_mismatch:
@@ -109,14 +109,15 @@ def by_pair(first: Epi, second: Epi, run: Epi, mask: Image) -> Correction:
         better = ratio < _WORST_UNEVENNESS
     if not better:
         raise Rejected(evidence)
+    if after > _MOST_MISMATCH_LEFT * before:
+        return Correction(hz, time, f"{evidence}, so {_DOUBT}", doubtful=True, partner=partner)
     return Correction(hz, time, evidence, partner=partner)
 
 
 def by_fieldmap(fieldmap: FieldMap, run: Epi, mask: Image) -> Correction:
-    assert run.phase_encoding is not None
-    if not (run.phase_encoding.sign and run.phase_encoding.readout_time):
+    if not (encoding_of(run).sign and encoding_of(run).readout_time):
         raise Rejected("it needs the scan's PhaseEncodingDirection and TotalReadoutTime")
-    (seconds,) = signed_times(run)
+    seconds = signed_time(run)
     magnitude, to_map = prepare_anatomy(fieldmap.magnitude, run.b0, mask)
     hz = clean_field(fieldmap, magnitude, to_map, mask)
     to_map = place(hz, run, seconds, lambda b0, near: align_to_anatomy(b0, mask, magnitude, near), to_map)
@@ -144,5 +145,5 @@ def by_t1w(t1w: Image, run: Epi, mask: Image) -> Correction:
     evidence = f"mutual information with it {changes}"
     if not min(gains) >= _LEAST_INFORMATION_GAIN:
         raise Rejected(f"it did not clearly improve the scan: {evidence}")
-    (seconds,) = signed_times(run)
+    seconds = signed_time(run)
     return Correction(fit.shift.with_data(fit.shift.data / seconds), seconds, evidence)

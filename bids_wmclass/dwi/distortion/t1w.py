@@ -21,7 +21,6 @@ from bids_wmclass.dwi.distortion.fit import Comparison, Fit, Lattice, Level, Pro
 from bids_wmclass.dwi.distortion.spline import Spline
 from bids_wmclass.dwi.mask import dilate, erode
 from bids_wmclass.dwi.scan import Epi
-from bids_wmclass.registration.metrics import local_correlation
 from bids_wmclass.spatial import Image, apply_affine, resample, sample, smooth
 
 _LEVELS = (
@@ -35,8 +34,6 @@ _MARGIN_MM = 15.0
 # Outside the brain, bone is dark in the T1w like fluid, but not bright in the b0. So the b0 is compared inside only.
 _B0_EDGE_MM, _WEIGHTED_RIM_MM = 4.0, 5.0
 _B0_WEIGHT, _WEIGHTED_WEIGHT = 0.6, 1.4
-_WINDOW_IN_POINTS = 1.33
-_FLAT_CONTRAST = 0.02
 _ERASED_BLUR_MM, _ERASED_SHARE, _ERASED_RIM_MM = 2.0, 0.8, 4.0
 
 
@@ -67,17 +64,11 @@ def _repainted(shares: Image, t1w_points: Array, values: Array) -> Array:
 
 
 def _correlation(lattice: Lattice, reference: Array) -> Comparison:
-    metrics = [
-        local_correlation(lattice.spread(values), lattice.spread(weights > 0), _WINDOW_IN_POINTS, _FLAT_CONTRAST)
-        for values, weights in zip(reference, lattice.weights, strict=True)
-    ]
-    # The metric is a mean over the grid, and the cost a sum.
-    scales = lattice.weights.max(axis=1) * np.float32(np.prod(lattice.grid.shape))
+    metrics = [lattice.correlation(values, channel) for channel, values in enumerate(reference)]
 
     def compare(views: Array) -> tuple[float, Array]:
-        results = [metric(lattice.spread(values)) for metric, values in zip(metrics, views[0], strict=True)]
-        pulls = np.array([lattice.gather(slope) for _, slope in results]) * scales[:, None]
-        return float(np.dot([value for value, _ in results], scales)), pulls[None]
+        results = [metric(values) for metric, values in zip(metrics, views[0], strict=True)]
+        return sum(value for value, _ in results), np.array([[slope for _, slope in results]])
 
     return compare
 
