@@ -77,8 +77,11 @@ def classify_table(
         cohort = keep_contrasted(choose_visits(require_adjustments(cohort, settings), settings))
         log_exclusions(cohort)
         check_contrasts(cohort, settings)
-        found = FeatureSet.of(table.to_numpy()[cohort.included.index], "table", [""], list(table))
-        del table
+        # In an order of our own, since ties and seeded draws follow it.
+        order = np.argsort(table.columns.str.casefold())
+        values = table.to_numpy()[np.ix_(cohort.included.index, order)]
+        found = FeatureSet.of(values, "table", [""], list(table.columns[order]))
+        del table, values
         faults = feature_faults(found, cohort.included.group.to_numpy(str), settings.impute_all)
         dropped = dropped_table(found.names, faults, f"features of {features.name}")
         found = found.take(faults == "")

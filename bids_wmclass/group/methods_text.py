@@ -63,7 +63,7 @@ def _images(study: Study, imaging: Imaging) -> Iterator[str]:
         if imaging.steps.get(step)
     ]
     if steps:
-        yield f"Preprocessing comprised {in_words(steps)}."
+        yield f"Preprocessing comprised: {'; '.join(steps)}."
     yield (
         "Diffusion tensors were fitted by weighted least squares, and each scan was registered to the template "
         f"{imaging.standard.name} by an affine and a diffeomorphic transform."

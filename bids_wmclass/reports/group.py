@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 _TOP_REGIONS = 8
 _TOP_ROWS = 6
 _IMAGE_DPI = 150
+_WHOLE_SETS = {"roi": "Regional means", "voxel": "All voxels", "svm": "All features"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +115,21 @@ def _contrast(content: Content, contrast: str, gallery: _Gallery, colours: Mappi
     }
 
 
+def _by_feature_count(content: Content) -> list[dict[str, str]]:
+    """The ReliefF paper's Table 2: a row per set of features, and a cell per contrast."""
+    curve, results = content.rows("feature_curve"), content.rows("results")
+    if curve.empty:
+        return []
+    sets = [(name, results[results.analysis == analysis]) for analysis, name in _WHOLE_SETS.items()]
+    sets += [(f"The best {count:,}", own) for count, own in curve.groupby("features")]
+    return [
+        {"features": name}
+        | {row.contrast: f"{row.balanced_accuracy:.2f} ({row.accuracy:.2f})" for row in own.itertuples()}
+        for name, own in sets
+        if len(own)
+    ]
+
+
 def write_report(files: GroupFiles, content: Content) -> None:
     """The page, and each of its figures as SVG with its numbers as TSV."""
     gallery, anatomy, results = _Gallery(files), content.anatomy, content.rows("results")
@@ -142,6 +158,7 @@ def write_report(files: GroupFiles, content: Content) -> None:
         main=content.main,
         figures=figures,
         contrasts=contrasts,
+        by_feature_count=_by_feature_count(content),
         tables={name: _records(content.rows(name)) for name in shown.split()},
         methods=content.methods,
         folder=files.figure("", "").relative_to(files.root).as_posix(),

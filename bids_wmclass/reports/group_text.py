@@ -74,6 +74,8 @@ def _against_baseline(row: Any, baseline: Any) -> tuple[bool, str]:
     if score >= row.balanced_accuracy - BASELINE_MARGIN:
         doubt = ", so the result may reflect a confound rather than the disease" * bool(baseline.ci_low > 0.5)
         return True, f"A baseline of only {predictors} does as well ({score:.0%}){doubt}."
+    if score <= 0.5:
+        return False, f"A baseline of only {predictors} is no better than chance ({score:.0%})."
     if score >= row.ci_low:
         return True, f"A baseline of only {predictors} scores lower ({score:.0%}), but within the interval."
     return False, f"It beats a baseline of only {predictors} ({score:.0%})."

@@ -68,10 +68,8 @@ class Dataset:
         rng = np.random.default_rng([seed, *(subject + session).encode()])
         hit, lost = np.array(REGIONS) == DAMAGED, np.isin(REGIONS, uncovered)
         for measure in NETWORK_MEASURES:
-            noise = rng.normal(0, 0.02, (8, 8))
-            matrix = (1 + noise + noise.T - 0.1 * damage * (measure in ("fa", "md", "l1")) * (hit | hit[:, None])) * (
-                1 - np.eye(8)
-            )
+            level = rng.normal(0.5, 0.01, 8) - 0.025 * damage * hit * (measure in ("fa", "md", "l1"))
+            matrix = (level + level[:, None]) * (1 - np.eye(8))
             matrix[lost] = matrix[:, lost] = np.nan
             write_table(files.network("grey", measure), pd.DataFrame(matrix, columns=REGIONS))
         fa = np.where(lost, np.nan, rng.normal(0.5, 0.01, 8) - 0.06 * damage * hit)

@@ -27,10 +27,10 @@ def test_every_method_finds_the_planted_feature_and_the_tables_agree(tables):
     assert tables.table("biased").analysis.tolist() == ["rfe", "relieff"]
 
 
-def test_row_order_and_spelling_do_not_change_the_result(new_tables):
+def test_order_and_spelling_do_not_change_the_result(new_tables):
     tables = new_tables(effect=1.0)
     clean = tables.classify().table
-    tables.features = tables.features.sample(frac=1, random_state=0)
+    tables.features = tables.features.sample(frac=1, random_state=0).iloc[:, ::-1]
     tables.people = tables.people[::-1].assign(participant_id=tables.people.participant_id.str.removeprefix("sub-"))
     pd.testing.assert_frame_equal(tables.classify().table, clean)
 

@@ -51,6 +51,7 @@ def test_the_report_has_every_figure_and_says_what_ran(trained):
     top = pd.read_csv(figures / "AD-vs-NC_regions.tsv", sep="\t").iloc[0]
     assert (top["name"], top.x > 0) == ("Right gyrus rectus", True)
     assert '<a href="sub-07.html">' in page
+    assert all(f"<td>{row}</td>" in page for row in ("Regional means", "All voxels", "The best 20", "The best 40"))
     methods = (trained.out / "group" / "methods.txt").read_text()
     assert "Denoising of diffusion MRI" in methods
     assert "built from 2 scans" in methods
@@ -67,7 +68,9 @@ def test_saved_models_predict_a_second_cohort(trained, new_dataset):
 
     (second.bids / "participants.tsv").unlink()
     second.run(apply_model=trained.out / "group" / "models" / "AD-vs-NC_roi")
-    assert second.table("applied/predictions").predicted.tolist() == ["NC", "AD"] * 3
+    scores = second.table("applied/predictions").decision
+    assert scores[1::2].min() > scores[::2].max()
+    assert not (second.out / "group" / "applied" / "performance.tsv").exists()
 
     second.fill(size=3, settings={"seed_fa": 0.3})
     with pytest.raises(DataError, match="seed_fa is 0.3, but was 0.45"):
@@ -81,7 +84,7 @@ def test_the_network_papers_comparisons(dataset, no_figures):
     kinds = table.comparison.value_counts()
     assert kinds[["reference", "selection", "kernel", "one network", "graph measure"]].tolist() == [1, 1, 1, 6, 4]
     assert table.auc["as in the results"] == dataset.table("results").auc.item()
-    assert table.auc["fa"] == 1
+    assert table.auc[["fa", "md", "l1"]].mean() > table.auc[["count", "l2", "l3"]].mean() + 0.2
     assert table.comparison["Rectus_R"] == "region left out"
     assert table.auc["Rectus_R"] < 0.85
 

@@ -12,7 +12,7 @@ from bids_wmclass.reports import group_figures
 from bids_wmclass.reports.group_text import contrast_verdict
 
 
-def verdict(baseline=0.5, **changes):
+def verdict(baseline=0.55, **changes):
     row = {"analysis": "auto", "case": "AD", "control": "NC", "n_case": 9, "n_control": 8, "permutations": 99}
     row |= {"balanced_accuracy": 0.85, "ci_low": 0.65, "ci_high": 0.95, "p_value": 0.01} | changes
     better = row | {"analysis": "svm", "balanced_accuracy": 0.99}
@@ -23,7 +23,8 @@ def verdict(baseline=0.5, **changes):
 @pytest.mark.parametrize(
     ("changes", "tone", "words"),
     [
-        ({}, "good", "beats chance (permutation p = 0.01). It beats a baseline of only age and head motion (50%)"),
+        ({}, "good", "beats chance (permutation p = 0.01). It beats a baseline of only age and head motion (55%)"),
+        ({"baseline": 0.3}, "good", "is no better than chance (30%)"),
         ({"p_value": 0.3}, "bad", "does not beat chance"),
         ({"p_value": 0.1, "permutations": 19}, "warn", "Too few permutations"),
         ({"p_value": np.nan, "permutations": 0}, "warn", "was not tested"),
