@@ -66,6 +66,7 @@ def coverage():
             ("svm", 70, 114, 70, ONCE, 60),
             ("relieff", 20, 30, 1000, ONCE, 60),
             ("auto", 10, 17, 540, Validation(repeats=2), 60),
+            ("auto", 8, 8, 5000, Validation(repeats=2), 60),
         ]
     ):
         row = [name, f"{cases} + {controls} x {columns:,}"]
@@ -116,7 +117,7 @@ def confounds():
         ignored = [replace(sample, sites=None, covariates=None) for sample in pure]
         for title, samples in [("none, uncorrected", ignored), ("none, corrected", pure), ("real, corrected", real)]:
             cells = [
-                np.mean([cross_validate(s, method.coarse(), validation).metrics.balanced_accuracy for s in samples])
+                np.mean([cross_validate(s, method, validation).metrics.balanced_accuracy for s in samples])
                 for method in METHODS.values()
             ]
             rows.append([kind, title, *(f"{cell:.2f}" for cell in cells)])

@@ -1,7 +1,7 @@
 """The method `auto`: linear and RBF SVMs on whole blocks and on their best features, blended inside the fold."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from bids_wmclass.compute import Array, chunks
 from bids_wmclass.learn import tuning
 from bids_wmclass.learn.folds import Split, inner_splits
-from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull, squared_distances
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull
 from bids_wmclass.learn.relieff import relieff_scores
 from bids_wmclass.learn.solver import LINEAR
 
 # These values were chosen on 300 simulated cohorts; benchmarks/honesty.py tests them on others.
 _COUNTS = (2, 8, 32, 256, 2048)
+_COARSE_COUNTS = (2, 16, 256)
+_COARSE_FOLDS = 3
 _GAMMAS = np.array([LINEAR, 1.5])  # for distances averaged over features, so they suit every view
 _COSTS = np.array([0.125, 8.0])
 _SHARPNESS = 2.5
@@ -38,17 +40,19 @@ class _View:
 
 @dataclass(frozen=True)
 class Blend:
-    """Settings of the blend. It is meant to be used as it is."""
+    """Settings of the blend. `counts` are the sizes of the screened views."""
 
     inner_folds: int = 5
+    counts: tuple[int, ...] = _COUNTS
 
     def __post_init__(self) -> None:
         tuning.require_several_folds(self.inner_folds)
+        tuning.require_positive(counts=self.counts)
 
     def fit(self, training: Training) -> Fit:
         signs = training.signs
         splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
-        views = [view for block in np.unique(training.blocks) for view in _views(training, block, splits)]
+        views = [view for block in np.unique(training.blocks) for view in _views(training, block, splits, self.counts)]
         decisions = np.array([view.decisions for view in views])
         decisions[np.isnan(decisions).any(-1)] = 0  # passed over
         midpoints, spreads = tuning.midpoint_and_spread(decisions, signs)
@@ -72,25 +76,25 @@ class Blend:
         return Fit(machine, np.minimum(selection, 1), pull(machine), {"linear_share": float(shares[:, 0].sum())})
 
     def coarse(self) -> Self:
-        return self
+        return replace(self, inner_folds=_COARSE_FOLDS, counts=_COARSE_COUNTS)
 
     def preselect(self, training: Training) -> None:
         return None
 
 
-def _views(training: Training, block: int, splits: list[Split]) -> Iterator[_View]:
+def _views(training: Training, block: int, splits: list[Split], sizes: tuple[int, ...]) -> Iterator[_View]:
     """The whole block, then its best few features by each screen. Every inner fold screens for itself."""
     columns, signs = np.flatnonzero(training.blocks == block), training.signs
     adjacent = columns[-1] - columns[0] < len(columns)
     features = training.features[:, columns[0] : columns[-1] + 1] if adjacent else training.features.take(columns, 1)
 
-    def view(chosen: Array, sums: list[Array]) -> _View:
-        means = [matrix / len(chosen) for matrix in sums]
+    def view(chosen: Array, sums: Array) -> _View:
+        means = sums / len(chosen)
         decisions = tuning.held_out_decisions(means[:-1], splits, signs, _GAMMAS, _COSTS)
-        return _View(chosen, means[-1], decisions, whole=len(chosen) == len(columns))
+        return _View(chosen, means[-1].copy(), decisions, whole=len(chosen) == len(columns))
 
-    yield view(columns, [squared_distances(features)] * (len(splits) + 1))
-    counts = [count for count in _COUNTS if 2 * count <= len(columns)]
+    yield view(columns, tuning.same_distances(features, splits))
+    counts = [count for count in sorted(sizes) if 2 * count <= len(columns)]
     if not counts:
         return
     subsets = tuning.training_subsets(splits)

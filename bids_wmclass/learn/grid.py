@@ -1,6 +1,5 @@
 """The ReliefF paper's classifier: an RBF SVM tuned on a coarse and then a fine grid."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from bids_wmclass.compute import Array
 from bids_wmclass.learn import tuning
 from bids_wmclass.learn.folds import Split, inner_splits
-from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull, squared_distances
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull
 from bids_wmclass.learn.relieff import NEIGHBOURS, relieff_scores
 
 PAPER_COUNTS = (500, 1000, 1500, 2000, 2500)
@@ -55,7 +54,7 @@ class GridSearch:
         splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
         total = features.shape[1]
         if not self.relieff:
-            best = self._tune(training, splits, [squared_distances(features)] * (len(splits) + 1), np.arange(total))
+            best = self._tune(training, splits, tuning.same_distances(features, splits), np.arange(total))
             return Fit(best.machine, np.ones(total), pull(best.machine), best.choices)
 
         counts = self.counts_for(total)
@@ -89,7 +88,7 @@ class GridSearch:
         [scores] = relieff_scores(training.features, training.signs, [np.arange(len(training.signs))], self.neighbours)
         return tuning.top(scores, counts[len(counts) // 2]), replace(self, relieff=False)
 
-    def _tune(self, training: Training, splits: list[Split], distances: Sequence[Array], columns: Array) -> _Tuned:
+    def _tune(self, training: Training, splits: list[Split], distances: Array, columns: Array) -> _Tuned:
         """`distances` has a matrix for each split, and last the one for the refit."""
         signs = training.signs
         widths, costs = np.sort(self.widths)[::-1].astype(float), np.sort(self.costs).astype(float)

@@ -93,12 +93,12 @@ class Method(Protocol):
 
 
 def squared_distances(features: Array) -> Array:
-    """Between all pairs of standardised rows."""
-    gram = (features @ features.T).astype(np.float64)
-    norms = gram.diagonal().copy()
+    """Between all pairs of standardised rows, of one table or of each in a stack."""
+    gram = (features @ features.mT).astype(np.float64)
+    norms = gram.diagonal(0, -2, -1).copy()
     gram *= -2
-    gram += norms
-    gram += norms[:, None]
+    gram += norms[..., None, :]
+    gram += norms[..., None]
     return np.maximum(gram, 0, out=gram)
 
 

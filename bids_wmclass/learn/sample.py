@@ -148,16 +148,10 @@ def as_numbers(values: Array, name: str) -> Array:
 
 
 def baseline_sample(sample: Sample, predictors: Array | None = None) -> Sample:
-    """The same people, described only by `predictors` (age, sex, head motion, ...) and their sites.
-
-    Their share of missing features is added too: gaps that go with the label are a confound like the others.
-    """
+    """The same people, described only by `predictors` (age, sex, head motion, ...) and their sites."""
     columns = [] if predictors is None else [np.asarray(predictors, dtype=float)]
     if sample.sites is not None:
         columns.append(sample.sites[:, None] == np.unique(sample.sites))
-    missing = np.isnan(sample.features).mean(1)
-    if np.ptp(missing):
-        columns.append(missing)
     if not columns:
         raise DataError("A baseline needs predictors or sites. Give at least one.")
     return replace(sample, features=np.column_stack(columns), sites=None, covariates=None, blocks=None)

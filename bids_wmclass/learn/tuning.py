@@ -26,9 +26,7 @@ def gammas_of(widths: Array) -> Array:
     return 1 / (2 * widths**2)
 
 
-def held_out_decisions(
-    distances: Sequence[Array], splits: Sequence[Split], signs: Array, gammas: Array, costs: Array
-) -> Array:
+def held_out_decisions(distances: Array, splits: Sequence[Split], signs: Array, gammas: Array, costs: Array) -> Array:
     """Gammas by costs by rows, from one matrix of `distances` for each split. NaN where a fit was passed over."""
     decisions = np.empty((len(gammas), len(costs), len(signs)))
     for matrix, (train, test) in zip(distances, splits, strict=True):
@@ -91,13 +89,17 @@ def training_subsets(splits: Sequence[Split]) -> list[Array]:
     return [*(train for train, _ in splits), np.arange(sum(len(rows) for rows in splits[0]))]
 
 
-def growing_distances(features: Array, orders: Sequence[Array], counts: Iterable[int]) -> Iterator[list[Array]]:
+def same_distances(features: Array, splits: Sequence[Split]) -> Array:
+    """The squared distances over all columns, once for each split and once for the refit."""
+    return np.broadcast_to(squared_distances(features), (len(splits) + 1, len(features), len(features)))
+
+
+def growing_distances(features: Array, orders: Sequence[Array], counts: Iterable[int]) -> Iterator[Array]:
     """For each rising count, the squared distances over that many of the first columns of each order."""
-    totals = [np.zeros((len(features), len(features))) for _ in orders]
+    totals, columns = np.zeros((len(orders), len(features), len(features))), np.array(orders)
     done = 0
     for count in counts:
-        for total, order in zip(totals, orders, strict=True):
-            total += squared_distances(features.take(order[done:count], 1))
+        totals += squared_distances(features.take(columns[:, done:count], 1).swapaxes(0, 1))
         done = count
         yield totals
 

@@ -42,9 +42,3 @@ def test_the_baseline_sees_predictors_and_sites_but_no_features(cohort):
     assert baseline_auc(sample, age) < 0.75
     assert baseline_auc(sample, age + 15 * sample.targets[:, None]) > 0.9
     assert baseline_auc(replace(sample, sites=["a"] * 18 + ["b"] * 22), None) > 0.85
-
-
-def test_the_baseline_sees_who_has_missing_features(cohort):
-    sample = cohort()
-    sample.features[:10, :20] = np.nan
-    np.testing.assert_array_equal(baseline_sample(sample).features[:, 0], sample.targets / 2)
