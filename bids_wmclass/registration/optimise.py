@@ -39,6 +39,9 @@ def minimise(cost: Cost, start: Array, *, first_step: float, steps: int, toleran
         change = new_gradient - gradient
         if (curvature := float(step @ change)) > 0:
             history.append((step, change, curvature))
+        else:
+            # The cost curves downward here, and the old curvatures would keep every step tiny.
+            history.clear()
         point, value, gradient = point + step, new_value, new_gradient
         if np.linalg.norm(step) < tolerance:
             break
