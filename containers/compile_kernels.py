@@ -19,14 +19,14 @@ def write_hard_scans(bids: Path) -> None:
     from bids_wmclass.bids.files import write_json
     from bids_wmclass.bids.images import write_image
     from bids_wmclass.bids.simulated import embedded_phantom, write_scan
-    from bids_wmclass.simulate.head import Traits, make_head
+    from bids_wmclass.simulate.head import make_head, susceptibility_field
     from bids_wmclass.simulate.scanner import Scan
     from bids_wmclass.simulate.settings import Protocol
 
     write_json(bids / "dataset_description.json", {"Name": "Kernels", "BIDSVersion": "1.10.0"})
-    head = make_head(embedded_phantom(), Traits(), 0)
+    head = make_head(embedded_phantom())
     protocol = Protocol((45, 54, 42), (4.0, 4.0, 4.0), 2, ((1000.0, 15), (2000.0, 15)))
-    scan = Scan(head, protocol, dropout=((5, 20),), field_hz=head.susceptibility_field())
+    scan = Scan(head, protocol, dropout=((5, 20),), field_hz=susceptibility_field())
     write_scan(bids / "sub-pair/dwi/sub-pair_dir-PA_dwi", scan)
     write_scan(bids / "sub-pair/dwi/sub-pair_dir-AP_dwi", replace(scan, protocol=replace(protocol, phase_sign=-1)))
     write_scan(bids / "sub-t1w/dwi/sub-t1w_dwi", scan)
