@@ -184,7 +184,8 @@ def retest(scratch: Path, method: Method, template: Template) -> dict[str, str]:
         maps = read_maps(scratch, scan)
         to_template, to_scan = method(maps)
         coverage = region_coverage(jhu, to_template, maps.mask)
-        means.append(regional_table(jhu, to_scan.apply_labels(jhu.labels), {"fa": maps.fa}, maps.mask, coverage).fa)
+        regions = to_scan.apply_labels(jhu.labels)
+        means.append(regional_table(jhu, regions, {"fa": maps.fa}, maps.mask, coverage, to_template.move).fa)
         streamlines = read_tractogram(ScanFiles(scratch / "derivatives", scan).tractogram)
         labels = maps.fa.with_data(to_scan.apply_labels(aal.labels).data * maps.mask.data)
         counts = build_networks(streamlines, labels, list(aal.regions), {})["count"]

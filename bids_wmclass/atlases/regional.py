@@ -1,14 +1,15 @@
 """Mean tensor measures in each region, and in the composites of the ReliefF paper."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from bids_wmclass.atlases.naming import split_side
 from bids_wmclass.atlases.reference import Atlas
-from bids_wmclass.spatial import Image
+from bids_wmclass.compute import Array
+from bids_wmclass.spatial import Image, sample
 
 MIN_COVERAGE = 0.8
 """A region with less of its volume in the scan's view has no values."""
@@ -44,25 +45,35 @@ def composite_regions(atlas: Atlas) -> dict[str, list[int]]:
 
 
 def regional_table(
-    atlas: Atlas, labels: Image, maps: Mapping[str, Image], mask: Image, coverage: Mapping[int, float]
+    atlas: Atlas,
+    labels: Image,
+    maps: Mapping[str, Image],
+    mask: Image,
+    coverage: Mapping[int, float],
+    into_scan: Callable[[Array], Array],
 ) -> pd.DataFrame:
     """Columns name, voxels, the mean of each map, and coverage; a row per region, then one per composite.
 
-    `labels` is the atlas on the scan. The means are NaN where a region, or any part of a composite, is not covered
-    well enough. TOTAL may lack whole regions, but no more than a tenth of its volume.
+    `labels` is the atlas on the scan, whose voxels are counted. The maps are interpolated where `into_scan` puts
+    the atlas's own, finer voxels, since a thin tract's mean would otherwise depend on where the scan's grid fell.
+    Means are NaN where a region, or any part of a composite, is not covered well enough. TOTAL may lack whole
+    regions, but no more than a tenth of its volume.
     """
-    inside = (mask.data > 0) & (labels.data > 0)
-    for image in maps.values():
-        inside &= np.isfinite(image.data)
-    found, length = labels.data[inside].astype(np.intp), max(atlas.regions) + 1
-    voxels = np.bincount(found, minlength=length)
-    sums = {measure: np.bincount(found, image.data[inside], length) for measure, image in maps.items()}
-    volumes = np.bincount(atlas.labels.data[atlas.labels.data > 0], minlength=length).clip(1)
+    values = np.stack([np.ones(mask.grid.shape), *(image.data for image in maps.values())], axis=-1, dtype=np.float32)
+    inside = (mask.data > 0) & np.isfinite(values).all(axis=-1)
+    values[~inside] = 0
+    owners, length = atlas.labels.data[atlas.labels.data > 0], max(atlas.regions) + 1
+    samples = sample(mask.with_data(values), into_scan(atlas.labels.filled_points()))
+    weights, *totals = (np.bincount(owners, column, length) for column in samples.T)
+    sums = dict(zip(maps, totals, strict=True))
+    voxels, volumes = np.bincount(labels.data[inside], minlength=length), np.bincount(owners, minlength=length).clip(1)
     rows = []
     for name, parts in ({name: [label] for label, name in atlas.regions.items()} | composite_regions(atlas)).items():
         shares, count = [coverage[label] for label in parts], int(voxels[parts].sum())
+        weight = weights[parts].sum()
         share = float(np.average(shares, weights=volumes[parts]))
-        usable = count > 0 and (share >= MIN_TOTAL_COVERAGE if name == TOTAL else min(shares) >= MIN_COVERAGE)
-        means = {measure: total[parts].sum() / count if usable else np.nan for measure, total in sums.items()}
+        covered = share >= MIN_TOTAL_COVERAGE if name == TOTAL else min(shares) >= MIN_COVERAGE
+        usable = covered and count > 0 and weight > 0
+        means = {measure: total[parts].sum() / weight if usable else np.nan for measure, total in sums.items()}
         rows.append({"name": name, "voxels": count, **means, "coverage": share})
     return pd.DataFrame(rows)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from bids_wmclass.compute import Array, kernel
+from bids_wmclass.errors import DataError
 from bids_wmclass.registration.warp import Warp, determinant
 from bids_wmclass.spatial import smooth
 
@@ -46,13 +47,15 @@ def squeeze_penalty(points: Array, usual_volume: float, floor: float, weight: fl
     volumes = _jacobians(points, usual_volume, [(0, 0, 0)])
     corner = np.unravel_index(np.flatnonzero(volumes < floor), volumes.shape)
     lack = floor - volumes[corner]
-    neighbours = [tuple(index + (axis == step) for axis, index in enumerate(corner)) for step in range(3)]
-    edges = [points[:, *neighbour] - points[:, *corner] for neighbour in neighbours]
+    first = np.ravel_multi_index(corner, points.shape[1:])
+    ends = [first + stride for stride in (points.shape[2] * points.shape[3], points.shape[3], 1)]
+    flat_points, flat_force = points.reshape(3, -1), force.reshape(3, -1, copy=False)
+    edges = [flat_points[:, end] - flat_points[:, first] for end in ends]
     by_volume = lack * (-2 * weight / (usual_volume * volumes.size))
-    for axis, neighbour in enumerate(neighbours):
+    for axis, end in enumerate(ends):
         push = np.cross(edges[axis - 2], edges[axis - 1], axis=0) * by_volume
-        force[:, *neighbour] += push
-        force[:, *corner] -= push
+        flat_force[:, end] += push
+        flat_force[:, first] -= push
     return weight * float(lack @ lack) / volumes.size
 
 
@@ -67,9 +70,9 @@ def unfold(warp: Warp) -> Warp:
     for attempt in range(_REPAIR_ROUNDS):
         flat = smallest_jacobian(warp) < _SMALLEST_VOLUME
         if not flat.any():
-            break
+            return warp
         field, voxel = warp.displacement, float(warp.grid.spacing.mean())
         near = field.with_data(maximum_filter(np.pad(flat, (0, 1)), size=5 + 2 * attempt))
         change = smooth(near, voxel).data[..., None] * (smooth(field, voxel).data - field.data)
         warp = Warp(field.with_data(field.data + change))
-    return warp
+    raise DataError("The registration folds the brain onto itself. Check the scan's FA map and brain mask.")

@@ -19,6 +19,7 @@ _FINALISTS = 8
 _CLEARLY_BETTER = 0.02
 _LARGEST_TURN_DEGREES = 75
 _SURROUND_MM = 5.0
+_LEAST_NEARNESS = 0.05
 
 
 def _poses(mask: Image, centre: Array) -> Array:
@@ -49,7 +50,7 @@ def find_affine(scan: Channels, template: Channels) -> tuple[Array, bool]:
     It then has axes swapped or backwards in its header, which leaves left and right in doubt. Points are drawn in
     the scan, so what it does not see never counts.
     """
-    surround = scan.view.with_data(scan.view.data & (smooth(scan.brain, _SURROUND_MM).data > 0.05))
+    surround = scan.view.with_data(scan.view.data & (smooth(scan.brain, _SURROUND_MM).data > _LEAST_NEARNESS))
 
     def problem(blur_mm: float, count: int) -> LinearProblem:
         fixed, moving = smooth(scan.image, blur_mm), smooth(template.image, blur_mm)

@@ -108,7 +108,7 @@ def region_coverage(atlas: Atlas, to_template: Warp, mask: Image) -> dict[int, f
 
     The margin keeps a tight mask, or the signal loss above the sinuses, from making a region go missing.
     """
-    near = smooth(mask, _MASK_EDGE_SIGMA_MM)
+    near = smooth(mask.with_data(mask.data > 0), _MASK_EDGE_SIGMA_MM)
     points = to_template.move(atlas.labels.filled_points())
     seen = sample(field_of_view(mask), points, nearest=True) & (sample(near, points) > _NEAR_MASK)
     labels, length = atlas.labels.data[atlas.labels.data > 0], max(atlas.regions) + 1

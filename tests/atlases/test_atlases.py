@@ -57,13 +57,15 @@ def test_jhu_has_the_papers_composites_and_the_classifier_leaves_out_the_fornix_
     assert set(names) - set(classifier_regions(names)) == {"Fornix_column_and_body"}
 
 
-def small_table(coverage, mask=(1, 1, 1, 1, 1, 1)):
+def small_table(coverage, mask=(1, 1, 1, 1, 1, 1), shift=0.0):
     labels, fa, mask = (
         Image(np.reshape(values, (-1, 1, 1)), np.eye(4))
         for values in ([1, 1, 1, 7, 3, 0], [0.2, 0.3, 0.4, 0.7, 0.9, 1.0], mask)
     )
     atlas = Atlas("x", labels, {1: "A_L", 3: "Fornix", 7: "A_R"}, {})
-    return regional_table(atlas, labels, {"fa": fa}, mask, coverage).set_index("name")
+    return regional_table(atlas, labels, {"fa": fa}, mask, coverage, lambda points: points + (shift, 0, 0)).set_index(
+        "name"
+    )
 
 
 def test_composites_are_means_over_voxels():
@@ -72,6 +74,11 @@ def test_composites_are_means_over_voxels():
         {"A_L": 0.3, "Fornix": 0.9, "A_R": 0.7, "A_bilateral": 0.4, "TOTAL": 0.4}
     )
     assert table.voxels.tolist() == [3, 1, 1, 4, 4]
+
+
+def test_means_follow_the_atlas_between_voxels_and_ignore_what_is_outside_the_mask():
+    table = small_table({1: 1, 3: 1, 7: 1}, mask=(1, 1, 1, 1, 1, 0), shift=0.25)
+    assert table.fa[["A_R", "Fornix"]].tolist() == pytest.approx([0.75, 0.9])
 
 
 def test_regions_that_are_not_covered_are_missing():
