@@ -162,7 +162,8 @@ def regions_stage(job: Job, out: Outputs) -> Findings:
     files, atlas = job.files, load_references(job.settings.references).wm_atlas
     mask = read_image(files.mask, bool)
     labels, coverage, warnings = _place_atlas(job, out, atlas, mask)
-    out.sources = [files.labels(atlas.name), *map(files.tensor_map, TENSOR_SCALARS)]
-    table = regional_table(atlas, labels, _read_maps(job, TENSOR_SCALARS), mask, coverage)
+    transform = files.transform("dwi", load_references(job.settings.references).template.name)
+    out.sources = [files.labels(atlas.name), transform, *map(files.tensor_map, TENSOR_SCALARS)]
+    table = regional_table(atlas, labels, _read_maps(job, TENSOR_SCALARS), mask, coverage, _read_warp(transform).move)
     out.table(files.regional_table(atlas.name), table, Description="Means per region. Diffusivities are in mm^2/s.")
     return Findings(warnings=warnings)
