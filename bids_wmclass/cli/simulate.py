@@ -44,4 +44,5 @@ def add_simulate_options(parser: argparse.ArgumentParser) -> None:
 def cohort_settings(args: argparse.Namespace) -> CohortSettings:
     """`args` also holds the `seed` that all commands share."""
     chosen = {field.name: getattr(args, field.name) for field in fields(CohortSettings)}
-    return CohortSettings(**chosen | {"groups": tuple(group for group in GROUPS if group in args.groups)})
+    chosen["groups"] = tuple(group for group in GROUPS if group in args.groups)
+    return CohortSettings(**chosen)

@@ -13,7 +13,6 @@ from bids_wmclass.simulate.phantom import HEAD_CENTRE
 from bids_wmclass.simulate.settings import Protocol
 from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample
 
-_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 _SIGNAL_LEFT_IN_DROPOUT = 0.3
 _TENSOR_B_VALUE, _TENSOR_DIRECTIONS = 1000.0, 20
 _T1W_SHAPE, _T1W_VOXEL_MM, _T1W_NOISE = (160, 192, 160), (1.2, 1.2, 1.2), 20.0
@@ -34,11 +33,13 @@ def centred_grid(shape: tuple[int, int, int], voxel_mm: tuple[float, float, floa
     return Grid(shape, affine)
 
 
-def _spiral(count: int, turn: float = 0.0) -> Array:
-    """Directions whose axes are evenly spread."""
-    height = (np.arange(count) + 0.5) / count
-    azimuth = _GOLDEN_ANGLE * np.arange(count) + turn
-    return np.stack([np.sqrt(1 - height**2) * np.cos(azimuth), np.sqrt(1 - height**2) * np.sin(azimuth), height], 1)
+def _spiral(count: int, azimuth: float = 0.0) -> Array:
+    """Directions whose axes are evenly spread, the first at this azimuth."""
+    from dipy.core.sphere import fibonacci_sphere
+
+    # DIPY's own hemisphere goes on to a slow optimisation when there are few directions.
+    upper = fibonacci_sphere(2 * count, randomize=False)[count:, [0, 2, 1]]
+    return Rotation.from_euler("z", azimuth - np.arctan2(upper[0, 1], upper[0, 0])).apply(upper)
 
 
 def gradient_table(protocol: Protocol) -> tuple[Array, Array]:

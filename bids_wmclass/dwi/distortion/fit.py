@@ -156,7 +156,7 @@ class Problem:
             np.einsum("cn,can->an", pull * gain, slope)
             for pull, gain, (_, slope) in zip(pulls, gains, probed, strict=True)
         ]
-        by_field = sum(direction @ force for direction, force in zip(self._directions, forces, strict=True))
+        by_field = np.einsum("va,van->n", self._directions, forces)
         by_jacobian = self._modulated * (pulls * values).sum(axis=1) + 2 * _FOLD_PENALTY * squeezed
         gradient *= stiffness
         for basis, by_map in zip(self._bases, [by_field, *(self._along.T @ by_jacobian)], strict=True):
