@@ -32,6 +32,8 @@ _FSL_FA_SCALE = 10_000
 _PEAK_FA = (0.3, 1.1)
 _MOST_MEDIAN_OVER_PEAK = 0.55
 """FA is low in most of a brain: this ratio is about 0.25, where a T1w image has 0.75."""
+_NEAR_BRAIN = 0.05
+"""On the blurred brain mask, this is about 3 mm outside."""
 _LEAST_INSIDE = 0.85
 _RESERVED = {name.casefold() for name in (*EMBEDDED_ATLASES, STANDARD_SPACE, "dwi")}
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt")
@@ -74,7 +76,15 @@ def load_atlas(spec: str, template: Template, table: Path | None = None) -> Atla
     regions = _read_regions(table or own_table or _table_beside(path), path, labels)
     description = {"Name": _stem(path), "Description": f"The labels of {path.name}.", "License": "That of the source"}
     atlas = Atlas(_label(path, "atlas"), labels, regions, description)
-    _check_position(atlas, template, path)
+    near_brain = sample(smooth(template.mask, _TEMPLATE_SPACING_MM), labels.filled_points()) > _NEAR_BRAIN
+    if near_brain.mean() < _LEAST_INSIDE:
+        raise DataError(
+            f"Only {near_brain.mean():.0%} of the labelled voxels of {path} lie in the brain of the template "
+            f"{template.name}. Check the image's header, or give the template that the atlas was drawn on."
+        )
+    _check_sides(atlas, template, path)
+    # No scan would cover what spills out of the brain, and its region would go missing.
+    labels.data[labels.data > 0] *= near_brain
     return atlas
 
 
@@ -171,14 +181,8 @@ def _read_regions(path: Path, image_path: Path, labels: Image) -> dict[int, str]
     return regions
 
 
-def _check_position(atlas: Atlas, template: Template, path: Path) -> None:
+def _check_sides(atlas: Atlas, template: Template, path: Path) -> None:
     points = atlas.labels.filled_points()
-    inside = float((sample(smooth(template.mask, _TEMPLATE_SPACING_MM), points) > 0.05).mean())
-    if inside < _LEAST_INSIDE:
-        raise DataError(
-            f"Only {inside:.0%} of the labelled voxels of {path} lie in the brain of the template {template.name}. "
-            "Check the image's header, or give the template that the atlas was drawn on with --template."
-        )
     found = atlas.labels.data[atlas.labels.data > 0]
     counts, x_sums = np.bincount(found), np.bincount(found, points[:, 0])
     sides = [[label for label, name in atlas.regions.items() if split_side(name)[1] == side] for side in "LR"]

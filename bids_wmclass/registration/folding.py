@@ -72,7 +72,7 @@ def unfold(warp: Warp) -> Warp:
         if not flat.any():
             return warp
         field, voxel = warp.displacement, float(warp.grid.spacing.mean())
-        near = field.with_data(maximum_filter(np.pad(flat, (0, 1)), size=5 + 2 * attempt))
+        near = field.with_data(maximum_filter(np.pad(flat, (0, 1)), size=2 + attempt))
         change = smooth(near, voxel).data[..., None] * (smooth(field, voxel).data - field.data)
         warp = Warp(field.with_data(field.data + change))
     raise DataError("The registration folds the brain onto itself. Check the scan's FA map and brain mask.")

@@ -10,6 +10,7 @@ from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.registration.channels import CHANNEL_WEIGHTS, field_of_view, tensor_channels
 from bids_wmclass.registration.deformable import Level, Stiffness, deform
+from bids_wmclass.registration.folding import unfold
 from bids_wmclass.registration.search import find_affine
 from bids_wmclass.registration.warp import Warp
 from bids_wmclass.spatial import Grid, Image, sample, smooth
@@ -20,6 +21,7 @@ _TEMPLATE_STIFFNESS = Stiffness(stretching=1.0, bending_mm2=40.0)
 """Two templates are both averages, and differ more in contrast than in shape."""
 
 _SMALLEST_BRAIN_LITRES, _LARGEST_BRAIN_LITRES = 0.02, 10.0
+_FEWEST_SLICES = 3
 _LEAST_SCORE = 0.7
 _LEAST_COVERAGE = 0.2
 _SCALES = (0.6, 1.35)
@@ -43,7 +45,7 @@ class Registration:
 def register(fa: Image, md: Image | None, mask: Image, template: Template) -> Registration:
     """Align a scan's FA and MD to a template: a search for the pose, an affine fit, then a fold-free deformation."""
     warp, score, failure = _align(fa, md, mask, template, _STIFFNESS)
-    return Registration(warp, warp.inverse(fa.grid), score, failure)
+    return Registration(warp, unfold(warp.inverse(fa.grid)), score, failure)
 
 
 def _align(
@@ -56,6 +58,8 @@ def _align(
             f"The brain mask holds {litres:.2g} litres, which cannot be registered to a human template. "
             "Check the image, and that its header gives the voxel size in millimetres."
         )
+    if min(mask.grid.shape) < _FEWEST_SLICES:
+        raise DataError(f"An image of shape {mask.grid.shape} has too few slices to be registered. Leave the scan out.")
     both = md is not None and template.md is not None
     moving = tensor_channels(fa, md if both else None, mask)
     fixed = tensor_channels(template.fa, template.md if both else None, template.mask)

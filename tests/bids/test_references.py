@@ -34,6 +34,14 @@ def test_an_atlas_file_takes_its_names_and_sides_from_the_table_beside_it(tmp_pa
     assert (atlas.name, list(atlas.regions.items())) == ("myhalvesv2", [(5, "Half_L"), (20, "Half_R")])
 
 
+def test_labels_outside_the_brain_are_dropped(tmp_path):
+    labels = halves()
+    labels.data[:3, :3] = 5
+    np.testing.assert_array_equal(
+        load_atlas(write_atlas(tmp_path, labels), embedded_template()).labels.data, halves().data
+    )
+
+
 @pytest.mark.parametrize("stem", ["AAL", "jhu", "tpl-x_atlas-AAL_dseg", "脳"])
 def test_a_file_never_passes_for_an_embedded_atlas(tmp_path, stem):
     assert load_atlas(write_atlas(tmp_path, stem=stem), embedded_template()).name.startswith("custom")

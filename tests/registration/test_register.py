@@ -129,6 +129,11 @@ def test_fa_without_anatomy_is_flagged(head, contrast):
     assert result.score < 0.5
 
 
+def test_a_single_slice_is_refused(turned):
+    with pytest.raises(DataError, match="too few slices"):
+        run(with_images(turned[0], lambda image: image.crop(np.s_[0:99, 0:99, 25:26])))
+
+
 @pytest.mark.parametrize("scale", [1e-3, 10])
 def test_voxel_sizes_in_other_units_are_refused(turned, scale):
     with pytest.raises(DataError, match="millimetres"):
