@@ -31,6 +31,8 @@ _MISSING_NUMBER = _MISSING_TEXT | {"none", "missing"}
 _AS_NAN = {spelling: "nan" for word in _MISSING_NUMBER for spelling in (word, word.upper(), word.title())}
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\ufffe\uffff")) | dict.fromkeys([*range(32), *range(127, 160)], " ")
+_SEPARATORS = dict.fromkeys(map(ord, " \xa0_-"))
+_BETWEEN_WORDS = re.compile(r"(?<=\w)[\s_-]+(?=\w)")
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 _Row = tuple[int, list[str]]
@@ -38,7 +40,7 @@ _Row = tuple[int, list[str]]
 
 def fold(text: str) -> str:
     """What two spellings of one name share: no letter case, and spaces, hyphens and underscores alike."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", text.strip().casefold())
+    return _BETWEEN_WORDS.sub("", text.strip().casefold())
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
@@ -59,8 +61,8 @@ def _clean(cell: str) -> str:
 def _find_header(path: Path, lines: Sequence[str], keys: Sequence[str]) -> tuple[int, str]:
     """The position and delimiter of the widest line with a key among its cells."""
     wanted = {fold(key) for key in keys}
-    mention = re.compile("|".join(r"[\s_-]*".join(map(re.escape, key)) for key in wanted), re.IGNORECASE)
-    suspects = [position for position, line in enumerate(lines) if mention.search(line)]
+    squeezed = (line.casefold().translate(_SEPARATORS) for line in lines)
+    suspects = [position for position, line in enumerate(squeezed) if any(key in line for key in wanted)]
     # Spaces come last: a title may well have a key among its words.
     for delimiters in ("\t,;|", " "):
         widths = {}
@@ -186,7 +188,7 @@ class _NumberParser:
         joined = "\0".join(cells)
         plain = joined.replace(",", ".").replace("−", "-").split("\0") if "," in joined or "−" in joined else cells
         try:
-            values = np.array(list(map(_AS_NAN.get, plain, plain)), dtype=float)
+            values = np.fromiter(map(float, map(_AS_NAN.get, plain, plain)), float, len(plain))
         except ValueError:
             values = np.array([self._one(text) for text in plain])
         if len(values) != len(cells) or "_" in joined or np.isinf(values).any():

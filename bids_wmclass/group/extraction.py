@@ -99,9 +99,17 @@ def regional_features(scans: Sequence[ScanFiles], atlas: Atlas) -> FeatureSet:
     return FeatureSet.of(np.array(values), "region", MAP_MEASURES, regions)
 
 
+def white_matter(template: Template) -> Array:
+    return (template.mask.data > 0) & (template.fa.data > WHITE_MATTER_FA)
+
+
+def map_measures(analyses: Sequence[str]) -> list[str]:
+    return [name for name in MAP_MEASURES if any(name in SOURCES[own].get("voxel", ()) for own in analyses)]
+
+
 def voxel_features(normalised: Sequence[Path], template: Template, measures: Sequence[str]) -> FeatureSet:
     """The template's white matter in each image of FA and MD. A voxel's place is its flat index in C order."""
-    inside = (template.mask.data > 0) & (template.fa.data > WHITE_MATTER_FA)
+    inside = white_matter(template)
     voxels = np.nonzero(inside)
     values = np.empty((len(normalised), len(measures), inside.sum()), dtype=np.float32)
 

@@ -27,7 +27,6 @@ from bids_wmclass.group.publishing import claimed, collected_warnings
 from bids_wmclass.group.roster import PARTICIPANT, SESSION, SESSION_KEY, Roster, id_key, row_keys
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.group.study import Study, check_contrasts
-from bids_wmclass.group.training import train
 from bids_wmclass.progress import Progress
 
 _MOST_MISSING_IN_A_ROW = 0.5
@@ -69,6 +68,9 @@ def _spare_inputs(files: GroupFiles, inputs: Sequence[Path | None]) -> None:
 def classify_table(
     features: Path, participants: Path, output_dir: Path, settings: GroupSettings, progress: Progress
 ) -> Outcome:
+    # Predicting does without the report's imports.
+    from bids_wmclass.group.training import train
+
     files = GroupFiles(output_dir)
     _spare_inputs(files, [features, participants, settings.exclude])
     with claimed(files, settings), collected_warnings() as warnings:

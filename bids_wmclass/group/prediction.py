@@ -112,8 +112,10 @@ def _warn_of_flags(predictions: pd.DataFrame) -> None:
         "unseen_site": "From a site that the model has not seen, whose effect it cannot remove: %s.",
         "in_training": "Part of the training data, so that their predictions say nothing about accuracy: %s.",
     }.items():
-        if names := list(dict.fromkeys(scan_names(predictions[predictions[flag] == "yes"]))):
-            logger.warning(message, listed(names))
+        flagged = predictions[predictions[flag] == "yes"]
+        if len(flagged):
+            names = listed(dict.fromkeys(scan_names(flagged)))
+            logger.warning(message, f"{names} (for {listed(flagged.analysis.unique())})")
 
 
 def apply_models(

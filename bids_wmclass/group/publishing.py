@@ -48,6 +48,7 @@ def _roll_back(files: GroupFiles) -> None:
 
 
 def _require_ours(files: GroupFiles) -> None:
+    """For a folder that the user chose. The group level's is part of our own derivatives."""
     present = [path.name for path in files.outputs() if path.exists()]
     if files.record.exists():
         ours = read_json(files.record).get("Kind") == files.kind
@@ -77,7 +78,8 @@ def claimed(files: GroupFiles, settings: GroupSettings) -> Iterator[None]:
             ) from error
         except OSError:
             logger.debug("%s is on a file system without locks.", files.root)
-        _require_ours(files)
+        if not files.folder:
+            _require_ours(files)
         _roll_back(files)
         yield
     finally:

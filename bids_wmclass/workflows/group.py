@@ -9,12 +9,13 @@ from typing import Any
 
 import pandas as pd
 
+from bids_wmclass.atlases import Template
 from bids_wmclass.bids.group_names import GroupFiles
 from bids_wmclass.bids.names import ScanFiles
 from bids_wmclass.bids.selection import Selection
 from bids_wmclass.bids.tables import listed
 from bids_wmclass.compute import Array
-from bids_wmclass.errors import DataError
+from bids_wmclass.errors import DataError, UsageError
 from bids_wmclass.group import cohort as cohorts
 from bids_wmclass.group import extraction, prediction, quality
 from bids_wmclass.group.cohort import Cohort
@@ -34,6 +35,7 @@ from bids_wmclass.workflows.references import References, identity
 from bids_wmclass.workflows.resources import Resources
 from bids_wmclass.workflows.template import normalise_scans, read_template, study_template, write_template
 
+_BYTES_PER_VOXEL_VALUE = 20  # five copies in single precision, from the files to a training fold
 _KINDS = {"network": "network features", "region": "regional features", "voxel": "voxels"}
 
 
@@ -122,11 +124,22 @@ def check_cohort(
     return Outcome(pd.DataFrame({"scan": cohorts.scan_names(table), "group": table.group, "action": action}))
 
 
+def _require_memory(plan: _Plan, template: Template, resources: Resources) -> None:
+    """Refuse now what would be killed after hours of alignment."""
+    values = extraction.white_matter(template).sum() * len(extraction.map_measures(plan.settings.analyses))
+    needed_gb = _BYTES_PER_VOXEL_VALUE * values * len(plan.cohort.included) / 2**30
+    if needed_gb > resources.mem_gb:
+        raise UsageError(
+            f"The voxels of {len(plan.cohort.included)} scans need at least {needed_gb:.1f} GB of memory, and this run "
+            f"has {resources.mem_gb:.1f}. Give the job more, raise --mem-gb, or use --analysis network roi."
+        )
+
+
 def _voxels(
     plan: _Plan, template: StudyTemplate, files: GroupFiles, resources: Resources, progress: Progress
 ) -> FeatureSet:
     paths = normalise_scans(plan.scans, template, files.templates, resources, progress)
-    measures = extraction.MAP_MEASURES if "combined" in plan.settings.analyses else ("fa",)
+    measures = extraction.map_measures(plan.settings.analyses)
     return extraction.voxel_features([paths[own.scan] for own in plan.scans], template, measures)
 
 
@@ -206,6 +219,7 @@ def run_group_level(
     files = GroupFiles.of_derivatives(output_dir)
     with claimed(files.applied if settings.apply_model else files, settings), collected_warnings() as warnings:
         plan = _plan(bids_dir, output_dir, selection, references, settings)
+        _require_memory(plan, references.template, resources)
         if plan.models:
             return _apply(plan, references, files, resources, progress)
         return _train(plan, references, files, resources, progress, warnings)

@@ -115,8 +115,8 @@ class Dataset:
         settings = GroupSettings(**QUICK | {"analyses": ("roi",)} | options)
         return self.bids, self.out, selection or Selection(), self.references, settings
 
-    def run(self, selection=None, **options):
-        return run_group_level(*self._study(selection, options), Resources(1, 4.0, self.out.parent), silent)
+    def run(self, selection=None, mem_gb=4.0, **options):
+        return run_group_level(*self._study(selection, options), Resources(1, mem_gb, self.out.parent), silent)
 
     def actions(self, selection=None, **options):
         """What a dry run would do with each scan."""

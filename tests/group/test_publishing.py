@@ -61,6 +61,14 @@ def test_a_failure_or_a_kill_at_any_moment_leaves_the_previous_results(tmp_path,
     assert moment == 10
 
 
+def test_the_group_folder_can_be_moved_away(tmp_path):
+    files = GroupFiles.of_derivatives(tmp_path)
+    publish(files, "old", "biased")
+    (tmp_path / "group").rename(tmp_path / "kept")
+    publish(files, "new", "sites")
+    assert files.report.read_text() == "new"
+
+
 def test_only_array_tasks_may_run_beside_a_run(tmp_path):
     files = GroupFiles(tmp_path)
     with (

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bids_wmclass.bids.images import read_image
-from bids_wmclass.errors import DataError
+from bids_wmclass.errors import DataError, UsageError
 from bids_wmclass.group.extraction import Networks
 from bids_wmclass.group.settings import ANALYSES
 
@@ -98,6 +98,11 @@ def test_a_region_that_patients_lack_leaves_no_trace_in_the_others(new_dataset, 
     assert clipped > 1.1 * whole
     assert (dataset.run(analyses=("network", "roi")).table.ci_low < 0.5).all()
     assert dataset.table("dropped_features").name.tolist() == ["Cuneus_L", "region fa Cuneus_L", "region md Cuneus_L"]
+
+
+def test_too_little_memory_is_refused_before_any_work(dataset):
+    with pytest.raises(UsageError, match="voxels of 12 scans need .* --mem-gb"):
+        dataset.run(analyses=("voxel",), mem_gb=1e-5)
 
 
 def test_damaged_derivatives_are_named(dataset):
