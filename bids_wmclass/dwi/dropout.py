@@ -10,8 +10,8 @@ from bids_wmclass.dwi.voxels import mapped, values_in, voxels_of, within
 from bids_wmclass.spatial import Image, sample
 from bids_wmclass.spatial.cubic import Spline
 
-MIN_LOSS = 0.1
-MIN_DEVIATIONS = 4.0
+_MIN_LOSS = 0.1
+_MIN_DEVIATIONS = 4.0
 _MIN_AREA_MM2 = 1000.0
 _SURFACE_VOXELS = 1.5
 # A voxel with this part of the usual weight counts in full toward its slice's area.
@@ -24,6 +24,11 @@ _MIN_VOLUME_LOSS = 0.2
 _LEAST_SCATTER = 1e-3
 _MAD_TO_SD = 1.4826
 _PREDICTORS = 30
+_GAIN_PERCENTILE = 70
+# Within a slice, pixels this far apart are plenty.
+_PIXEL_MM = 3.0
+# A predictor may take this much of its interpolated value from a dropout slice of its own.
+_TOLERATED_SHARE = 0.1
 
 
 def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array) -> Array:
@@ -38,18 +43,14 @@ def _log_brightness(series: Series, motion: Motion, level: Level, volumes: Array
     if not median[brain].any():
         return np.zeros((2, len(volumes), series.mask.data.shape[series.slice_axis]))
     weights = brain * median / (spread + np.median(spread[brain]) + 1e-6 * np.mean(median) ** 2 + 1e-30)
-    expected, weight = (
-        Spline.through(level.image(median)),
-        Spline.near(level.image(weights / np.median(weights[weights > 0]))),
-    )
+    expected = Spline.through(level.image(median))
+    weight = Spline.near(level.image(weights / np.median(weights[weights > 0])))
 
-    # Within a slice, pixels 3 mm apart are plenty.
-    strides = [
-        1 if axis == series.slice_axis else max(round(3 / mm), 1) for axis, mm in enumerate(series.image.spacing)
-    ]
+    strides = np.maximum(np.round(_PIXEL_MM / series.image.spacing), 1).astype(int)
+    strides[series.slice_axis] = 1
     sparse = tuple(slice(None, None, stride) for stride in strides)
     inside = series.mask.data[sparse]
-    voxels = voxels_of(inside) * np.array(strides, dtype=np.float32)[:, None]
+    voxels = voxels_of(inside) * strides.astype(np.float32)[:, None]
     slices, count = voxels[series.slice_axis].astype(int), inside.shape[series.slice_axis]
     pixel = np.delete(series.image.spacing * strides, series.slice_axis).prod()
 
@@ -75,7 +76,7 @@ def _sift(logs: Array, noise: Array, covariance: Array, kept: Array, least_loss:
         excess = precision @ logs[kept] / np.diag(precision)
         deviations = excess * np.sqrt(np.diag(precision)) / noise[kept]
         worst = deviations.argmin()
-        if excess[worst] > np.log(1 - least_loss) or deviations[worst] > -MIN_DEVIATIONS:
+        if excess[worst] > np.log(1 - least_loss) or deviations[worst] > -_MIN_DEVIATIONS:
             return np.setdiff1d(judged, kept), deviations
         kept = np.delete(kept, worst)
     return np.setdiff1d(judged, kept), np.zeros(0)
@@ -88,16 +89,15 @@ def _outliers(logs: Array, areas: Array, terms: Array) -> Array:
         return found
     covariance = np.eye(len(logs)) + _ANISOTROPY_PRIOR * terms @ terms.T + _MEAN_PRIOR
     # The upper part of a volume's slices gives its own gain, even when many are dark.
-    gains = np.percentile(logs[:, judged], 70, axis=1)
-    found[_sift(gains, np.full(len(logs), _LEAST_SCATTER), covariance, np.arange(len(logs)), _MIN_VOLUME_LOSS)[0]] = (
-        True
-    )
+    gains = np.percentile(logs[:, judged], _GAIN_PERCENTILE, axis=1)
+    dark, _ = _sift(gains, np.full(len(logs), _LEAST_SCATTER), covariance, np.arange(len(logs)), _MIN_VOLUME_LOSS)
+    found[dark] = True
     usable = ~found & (areas >= _MIN_AREA_MM2 / 2)
     noise = np.sqrt(areas.max() / np.maximum(areas, 1))
 
     def sift_slices(scatter: float) -> list[tuple[Array, Array]]:
         return [
-            _sift(logs[:, at] - gains, scatter * noise[:, at], covariance, np.flatnonzero(usable[:, at]), MIN_LOSS)
+            _sift(logs[:, at] - gains, scatter * noise[:, at], covariance, np.flatnonzero(usable[:, at]), _MIN_LOSS)
             for at in judged
         ]
 
@@ -139,7 +139,7 @@ def replace_dropout(series: Series, motion: Motion, dropout: Array) -> None:
             places = mapped(to_voxels[other] @ np.linalg.inv(to_voxels[index]), voxels)
             signal[row] = sample(Image(image.data[..., other].T, np.eye(4)), places[::-1].T, fill=None)
             spoiled = np.interp(places[series.slice_axis], np.arange(dropout.shape[1]), dropout[other])
-            usable[row] = spoiled < 0.1
+            usable[row] = spoiled < _TOLERATED_SHARE
         usable[1:, ~usable.any(axis=0)] = True
         return lost, predict_signal(signal, usable, gradients[np.append(index, others)])[0]
 

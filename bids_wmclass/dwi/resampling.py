@@ -1,6 +1,5 @@
 """The one interpolation, which undoes motion, eddy currents and distortion together."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +15,7 @@ from bids_wmclass.spatial.cubic import Spline
 # Where the field folds the image over, some signal is kept so that its ratios survive.
 _MIN_JACOBIAN = 0.05
 _VOXELS_PER_TASK = 1 << 14
+_VOLUMES_IN_MEMORY = 8
 _MIN_DIRECTIONS = 9
 
 
@@ -56,14 +56,11 @@ class Resampler:
 
     def mean(self, image: Image, transforms: Array, volumes: Array) -> Image:
         """The mean of these volumes of a series."""
-
-        def resampled() -> Iterator[Array]:
-            for part in chunks(len(volumes), 8):
-                yield from thread_map(lambda index: self(volume(image, index), transforms[index])[0], volumes[part])
-
-        return Image(
-            sum(resampled(), start=np.zeros(self.grid.shape, np.float32, order="F")) / len(volumes), self.grid.affine
-        )
+        total = np.zeros(self.grid.shape, np.float32, order="F")
+        for part in chunks(len(volumes), _VOLUMES_IN_MEMORY):
+            for values, _ in thread_map(lambda index: self(volume(image, index), transforms[index]), volumes[part]):
+                total += values
+        return Image(total / len(volumes), self.grid.affine)
 
 
 def fill_unseen(data: Array, unseen: list[Array], gradients: Gradients) -> Array:

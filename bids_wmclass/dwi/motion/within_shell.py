@@ -64,7 +64,7 @@ def align_within_shell(
 ) -> tuple[Motion, float]:
     """The better motion, and a misfit that is lower for a better model. The shell as a whole stays in place.
 
-    `rough` weights all voxels alike, which finds large movements.
+    `rough` weights the voxels more evenly, which finds large movements.
     """
     signal, seen = level.aligned(volumes, motion.transforms)
     gains = signal.sum(axis=1) / max(np.median(signal.sum(axis=1)), 1e-30)
