@@ -13,6 +13,8 @@ from bids_wmclass.errors import OutputError
 from bids_wmclass.simulate.cohort import draw_participants, scan_participant
 from bids_wmclass.simulate.settings import CohortSettings
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = CohortSettings(per_group=1, groups=("NC", "AD"))
 SECOND_SCAN = "sub-02/dwi/sub-02_dwi.nii.gz"
 
@@ -85,7 +87,6 @@ def test_a_cohort_with_added_files_is_not_replaced(copy):
     assert files(copy) == before
 
 
-@pytest.mark.slow
 def test_an_adni_cohort_is_valid_bids(tmp_path, command):
     command("wmclass", "simulate", tmp_path / "bids", "--protocol", "adni", "--groups", "AD", "--per-group", 1)
     assert (tmp_path / "bids/sub-01/anat/sub-01_T1w.nii.gz").exists()

@@ -72,6 +72,7 @@ def test_a_pair_of_series_corrects_runs_encoded_along_another_axis(acquire, up, 
     assert max(case.error_mm(shift) for case, shift in zip(cases, result.shifts, strict=True)) < 0.3
 
 
+@pytest.mark.slow
 def test_a_wrapped_field_map(up, fieldmap):
     result = estimate_distortion([up.epi], up.mask, DistortionSources(fieldmap=fieldmap))
     assert "Corrected with the field map" in result.step.detail
@@ -98,6 +99,7 @@ def test_an_undistorted_scan_is_left_alone(acquire):
     assert result.shifts is None and not result.step.done and "T1w was rejected" in result.step.detail
 
 
+@pytest.mark.slow
 def test_an_undistorted_pair_can_still_be_merged(acquire):
     one, other = acquire(strength=0), acquire(strength=0, phase_sign=-1, seed=1)
     result = estimate_distortion([one.epi, other.epi], one.mask, NONE)
