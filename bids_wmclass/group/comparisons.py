@@ -1,5 +1,6 @@
 """The network paper's comparisons, its Tables 2 to 5 and 7, on the user's cohort."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cache
@@ -8,11 +9,14 @@ import pandas as pd
 
 from bids_wmclass import learn
 from bids_wmclass.bids.names import NETWORK_MEASURES
+from bids_wmclass.errors import DataError
 from bids_wmclass.group.features import FeatureSet, is_constant
 from bids_wmclass.group.imaging import Imaging
 from bids_wmclass.group.settings import GRAPH_MEASURES
 from bids_wmclass.group.study import Finding, Study, method_name
 from bids_wmclass.group.tabulation import selected_features, stacked
+
+logger = logging.getLogger(__name__)
 
 TOP_REGIONS = 3
 
@@ -45,12 +49,15 @@ def comparison_table(study: Study, findings: list[Finding], imaging: Imaging | N
             yield "region left out", name, network_features(study.settings.graph_measure, name), method
 
     def row(finding: Finding, comparison: str, name: str, features: FeatureSet, method: learn.Method) -> dict:
-        chosen = study.cohort.included.group.isin(finding.contrast.classes).to_numpy()
-        # Degree, for one, is the same for everyone in networks that are fully connected.
-        if is_constant(features.values[chosen]).all():
-            return {"comparison": comparison, "variant": f"{name} (constant)"}
-        sample = study.sample(finding.contrast.classes, features)
-        result = study.trial(f"{finding.contrast} {comparison}, {name}", sample, method).run(learn.cross_validate)
+        title = f"{finding.contrast} {comparison}, {name}"
+        try:
+            result = study.trial(title, study.sample(finding.contrast.classes, features), method).run(
+                learn.cross_validate
+            )
+        except DataError as error:
+            # Degree, for one, is the same for everyone in networks that are fully connected.
+            logger.warning("No result for %s. %s", title, error)
+            return {"comparison": comparison, "variant": name}
         return {"comparison": comparison, "variant": name} | asdict(result.metrics)
 
     return stacked(

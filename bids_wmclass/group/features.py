@@ -1,5 +1,6 @@
 """Named features of a cohort's scans, and which of them are fit to learn from."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 MAX_MISSING = 0.2
 """The share of scans in which a feature may be missing and still be imputed."""
 _GAP_SIGNIFICANCE = 0.01
+_FEATURES_THAT_IDENTIFY = 5
 _RIM_SHARE = 0.01  # of the voxels, which the rim of the brain masks explains
 
 
@@ -53,6 +55,22 @@ class FeatureSet:
         if columns.dtype == bool and columns.all():
             return self
         return FeatureSet(self.values[:, columns], self.columns.iloc[columns].reset_index(drop=True))
+
+
+def row_digests(values: Array) -> list[str]:
+    return [hashlib.sha256(np.nan_to_num(row.astype(np.float32)).tobytes()).hexdigest()[:16] for row in values]
+
+
+def warn_of_twins(features: FeatureSet, participants: pd.Series) -> None:
+    """One scan under two IDs is tested after being trained on."""
+    if features.values.shape[1] >= _FEATURES_THAT_IDENTIFY:
+        alike = participants.groupby(np.array(row_digests(features.values)), sort=False).unique()
+        if twins := [" = ".join(names) for names in alike if len(names) > 1]:
+            logger.warning(
+                "These participants have identical features: %s. If they are one person, the results are too good: "
+                "exclude the copies.",
+                listed(twins),
+            )
 
 
 def _gaps_follow_groups(missing: Array, groups: Array) -> bool:

@@ -118,7 +118,7 @@ def choose_contrasts(
 ) -> tuple[Contrast, ...]:
     """Those asked for, or else every pair of the usual labels with the later stage as the case."""
     if len(labels) < 2:
-        found = f"only one class, {labels[0]}" if labels else "no label for any scan"
+        found = f"only one class, {labels[0]}" if labels else "no label for any scan's participant and session"
         raise DataError(f"There is {found}, in {source}. Classifying needs at least two groups: check the labels.")
     if asked:
         contrasts = tuple(dict.fromkeys(_parse_contrast(text, labels, codes, source) for text in asked))

@@ -1,6 +1,5 @@
 """Saved models: JSON and plain arrays, so that opening one runs no code."""
 
-import hashlib
 import json
 import zipfile
 import zlib
@@ -18,6 +17,7 @@ from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError, NoInputError
 from bids_wmclass.group.confounds import Coding, coding_of
 from bids_wmclass.group.extraction import needs
+from bids_wmclass.group.features import row_digests
 from bids_wmclass.group.imaging import Imaging
 from bids_wmclass.group.labels import Contrast
 from bids_wmclass.group.study import Finding, Study, rows_of
@@ -46,10 +46,6 @@ class SavedModel:
     graph_measure: str
     regions: list[str]
     cross_validated: float
-
-
-def row_digests(values: Array) -> list[str]:
-    return [hashlib.sha256(np.nan_to_num(row.astype(np.float32)).tobytes()).hexdigest()[:16] for row in values]
 
 
 def save_model(output: GroupFiles, study: Study, finding: Finding, imaging: Imaging | None) -> None:

@@ -15,8 +15,9 @@ from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.cohort import IDENTITY, Cohort, log_exclusions, require_adjustments, scan_names
 from bids_wmclass.group.confounds import encode
+from bids_wmclass.group.features import row_digests
 from bids_wmclass.group.labels import same_group
-from bids_wmclass.group.models import SavedModel, row_digests
+from bids_wmclass.group.models import SavedModel
 from bids_wmclass.group.outcome import Outcome
 from bids_wmclass.group.publishing import publishing, write_record
 from bids_wmclass.group.roster import PARTICIPANT, Roster

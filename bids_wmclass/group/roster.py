@@ -61,6 +61,11 @@ def row_keys(table: pd.DataFrame) -> list[tuple[str, str]]:
     return keys
 
 
+def _numbers(table: pd.DataFrame, column: str) -> pd.Series:
+    """BIDS datasets write the oldest ages as 89+, for privacy."""
+    return column_numbers(table[[column]].replace("89+", "89"), column)
+
+
 @dataclass(frozen=True, eq=False)
 class _Source:
     table: pd.DataFrame
@@ -135,7 +140,7 @@ class Roster:
     def _gather(self, names: Sequence[str], numeric: bool) -> pd.Series:
         values = np.full(self._size, np.nan, dtype=float if numeric else object)
         for source, column in self._matches(names):
-            cells = column_numbers(source.table, column) if numeric else source.table[column]
+            cells = _numbers(source.table, column) if numeric else source.table[column]
             own = cells.to_numpy()[source.table.index.get_indexer(source.lines)]
             values[np.array(source.scans, dtype=int)[pd.notna(own)]] = own[pd.notna(own)]
         return pd.Series(values, dtype=values.dtype)

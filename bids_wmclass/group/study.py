@@ -202,7 +202,11 @@ class Study:
             return None
         sample = learn.Sample(values, scans.group.to_numpy(str), contrast.classes, scans.person.to_numpy(str))
         trial = self.trial(f"{contrast} baseline", sample, learn.METHODS["auto"])
-        return list(predictors), trial.run(learn.cross_validate)
+        try:
+            return list(predictors), trial.run(learn.cross_validate)
+        except DataError:
+            logger.warning("%s has no baseline: too few participants differ in %s.", contrast, ", ".join(predictors))
+            return None
 
     def permute_share(self, shard: int, shards: int) -> pd.DataFrame:
         """Cache every `shards`th permutation of each test. Number 0 is the true labels."""

@@ -9,11 +9,13 @@ from bids_wmclass.bids.group_names import GroupFiles
 from bids_wmclass.group.cohort import cohort_table
 from bids_wmclass.group.comparisons import comparison_table
 from bids_wmclass.group.confounds import confound_table, warn_of_confounds
+from bids_wmclass.group.features import warn_of_twins
 from bids_wmclass.group.imaging import Imaging
 from bids_wmclass.group.methods_text import methods_text
 from bids_wmclass.group.models import save_model
 from bids_wmclass.group.outcome import Outcome
 from bids_wmclass.group.publishing import publishing, write_record
+from bids_wmclass.group.roster import PARTICIPANT
 from bids_wmclass.group.study import Finding, Study, main_analysis
 from bids_wmclass.group.tabulation import SUMMARY, baseline_table, finding_tables, multiclass_tables
 from bids_wmclass.group.voxel_maps import cluster_table, overlap_table, voxel_maps, write_maps
@@ -61,6 +63,7 @@ def train(study: Study, files: GroupFiles, warnings: Sequence[str], imaging: Ima
     adjusted = [*settings.covariates, *["site"] * bool(settings.site_column)]
     confounds = confound_table(study.cohort)
     warn_of_confounds(confounds, adjusted)
+    warn_of_twins(study.features(settings.analyses[0]), study.cohort.included[PARTICIPANT])
     findings = study.findings()
     tables = _tables(study, findings, imaging) | {"confounds": confounds}
     with publishing(files) as staged:

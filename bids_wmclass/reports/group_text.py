@@ -69,7 +69,7 @@ def _chance(row: Any) -> tuple[str, str]:
 def _against_baseline(row: Any, baseline: Any) -> tuple[bool, str]:
     """Whether there is reason to worry, and the sentence."""
     if baseline is None:
-        return False, "There is no demographic baseline: no age, sex, site or head motion was at hand."
+        return False, "There is no baseline: too little is known of age, sex, site and head motion."
     predictors, score = words(baseline.predictors), baseline.balanced_accuracy
     if score >= row.balanced_accuracy - BASELINE_MARGIN:
         doubt = ", so the result may reflect a confound rather than the disease" * bool(baseline.ci_low > 0.5)

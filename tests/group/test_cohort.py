@@ -83,8 +83,9 @@ def test_the_label_cannot_be_a_covariate(twelve):
 
 
 def test_only_the_columns_asked_for_exclude_anyone(dataset):
-    dataset.amend(age=[None] + [70] * 10 + ["89+"], score=[None, *range(11)])
+    dataset.amend(age=[None] + [70] * 10 + ["89+"], score=[None, *range(11)], sex=[None] * 12)
     assert not left_out(dataset.actions())
+    assert left_out(dataset.actions(covariates=("age",))) == {"sub-01": "no value for age"}
     assert left_out(dataset.actions(covariates=("score",))) == {"sub-01": "no value for score"}
 
 

@@ -14,6 +14,7 @@ COLUMNS = (
 )
 
 
+@pytest.mark.slow
 def test_every_method_finds_the_planted_feature_and_the_tables_agree(tables):
     tables.classify(analyses=TABLE_METHODS, repeats=2, show_biased=True)
     results, folds = tables.table("results"), tables.table("folds")
@@ -62,6 +63,14 @@ def test_unmatched_and_empty_rows_are_listed(tables):
     }
 
 
+def test_copied_rows_and_a_baseline_that_cannot_run_are_pointed_out(tables):
+    tables.features.iloc[2, 1:] = tables.features.iloc[0, 1:]
+    tables.people["sex"] = ["M"] + ["female"] * 19
+    page = tables.classify().report.read_text()
+    assert "identical features: sub-01 = sub-03" in page
+    assert "no baseline: too few participants differ in sex" in page
+
+
 def test_all_visits_of_a_participant_count_once(tables):
     tables.features = pd.concat([tables.features.assign(session_id=visit) for visit in ("bl", "m06")])
     assert tables.classify(visits="all").table.n_case.item() == 10
@@ -86,6 +95,7 @@ def test_a_pure_confound_is_announced_and_can_be_removed(new_tables, confound):
         assert sites.to_dict() == dict.fromkeys(("cross-validation", "leave-one-site-out"), ["all sites", "0", "2"])
 
 
+@pytest.mark.slow
 def test_shards_merge_to_the_serial_result_and_a_rerun_computes_nothing(new_tables, monkeypatch):
     tables = new_tables(size=18, effect=1.5)
     tables.people["group"] = ["NC", "AD", "MCI", "AD", "NC", "MCI"] * 3
