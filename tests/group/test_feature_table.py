@@ -78,6 +78,7 @@ def test_all_visits_of_a_participant_count_once(tables):
     assert len(tables.table("folds")) == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confound", ["age", "site"])
 def test_a_pure_confound_is_announced_and_can_be_removed(new_tables, confound):
     tables, rng = new_tables(size=80, effect=0.0), np.random.default_rng(0)

@@ -89,6 +89,7 @@ def test_the_network_papers_comparisons(dataset, no_figures):
     assert table.auc["Rectus_R"] < 0.85
 
 
+@pytest.mark.slow
 def test_a_region_that_patients_lack_leaves_no_trace_in_the_others(new_dataset, no_figures):
     dataset = new_dataset().fill()
     for number in range(1, 13):
