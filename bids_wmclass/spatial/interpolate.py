@@ -17,8 +17,8 @@ def in_view(shape: tuple[int, ...], x: float, y: float, z: float) -> bool:
 def _neighbours(position: float, length: int) -> tuple[np.uint32, np.uint32, np.float32]:
     clamped = min(max(np.float32(position), np.float32(0)), np.float32(length - 1))
     # Unsigned indices spare Numba its test for negative ones.
-    low = np.uint32(np.float32(clamped))
-    return low, np.uint32(min(low + 1, length - 1)), clamped - np.float32(low)
+    low = np.uint32(clamped)
+    return low, np.uint32(min(int(low) + 1, length - 1)), clamped - np.float32(low)
 
 
 @inlined
