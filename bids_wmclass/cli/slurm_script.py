@@ -73,7 +73,7 @@ app() {
     if ((${#mounts[@]})); then
         runtime=$(command -v apptainer || command -v singularity) ||
             fail 1 "$HOSTNAME has no apptainer or singularity on PATH. Load its module, then submit again."
-        command=("$runtime" exec --containall --no-home --cleanenv "${mounts[@]}")
+        command=("$runtime" exec --containall --no-home --cleanenv --pwd=/ "${mounts[@]}")
         for name in SLURM_CPUS_PER_TASK SLURM_MEM_PER_NODE; do
             command+=("--env=$name=${!name:-}")
         done
@@ -120,16 +120,24 @@ fi
 
 sbatch_options=("$@") submitted=() last="" array=none
 
+withdraw() {
+    ((${#submitted[@]} == 0)) || scancel "${submitted[@]}"
+    fail 1 "Slurm refused the $1 job, so nothing is queued. Give this script the --partition or --account that \
+your cluster wants, or run \`wmclass slurm\` again with a lower --max-tasks, or fewer cores, less memory or less time."
+}
+
 # submit STEP LOG_SUFFIX DEPENDENCY SBATCH_OPTION...
 submit() {
     local job=("--job-name=wmclass-$1" "--output=${logs//%/%%}/$1-$2.out" --chdir=/ --nodes=1 --ntasks=1 "${@:4}")
-    [[ -z $last ]] || job+=("--dependency=$3:$last" --kill-on-invalid-dep=yes)
-    job+=(${sbatch_options[@]+"${sbatch_options[@]}"})
-    if ! last=$(sbatch --parsable "${job[@]}" "$0" --job "$1" "$array"); then
-        ((${#submitted[@]} == 0)) || scancel "${submitted[@]}"
-        fail 1 "Slurm refused the $1 job, so nothing is queued. Give this script the --partition or --account that \
-your cluster wants, or run \`wmclass slurm\` again with a lower --max-tasks, or fewer cores, less memory or less time."
+    local after=() verdict
+    [[ -z $last ]] || after=("--dependency=$3:$last" --kill-on-invalid-dep=yes)
+    job+=(${sbatch_options[@]+"${sbatch_options[@]}"} "$0" --job "$1" "$array")
+    # Slurm accepts a job beyond its partition's limits and never starts it. Only a test says so.
+    if ! verdict=$(sbatch --test-only "${job[@]}" 2>&1); then
+        echo "$verdict" >&2
+        withdraw "$1"
     fi
+    last=$(sbatch --parsable ${after[@]+"${after[@]}"} "${job[@]}") || withdraw "$1"
     last=${last%%;*}
     submitted+=("$last")
     echo "Submitted $1: job $last"

@@ -17,6 +17,8 @@ AWKWARD = """-it's "a, b": $(echo c) `d` {e} *\nf"""
 # Notes its arguments and prints a job number. It fails if one of them is in $REFUSE.
 STAND_IN = f"""#!{sys.executable} -IS
 import json, os, sys
+if "--test-only" in sys.argv:
+    sys.exit(os.environ.get("REFUSE") in sys.argv)
 with open(os.environ["CALLS"], "a+") as calls:
     print(json.dumps([os.path.basename(sys.argv[0]), *sys.argv[1:]]), file=calls)
     calls.seek(0)
