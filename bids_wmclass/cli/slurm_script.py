@@ -132,7 +132,7 @@ submit() {
     local after=() verdict
     [[ -z $last ]] || after=("--dependency=$3:$last" --kill-on-invalid-dep=yes)
     job+=(${sbatch_options[@]+"${sbatch_options[@]}"} "$0" --job "$1" "$array")
-    # Slurm accepts a job beyond its partition's limits and never starts it. Only a test says so.
+    # Slurm may accept a job that fits no node, and never start it. A test says so.
     if ! verdict=$(sbatch --test-only "${job[@]}" 2>&1); then
         echo "$verdict" >&2
         withdraw "$1"

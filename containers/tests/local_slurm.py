@@ -15,7 +15,6 @@ from containers.tests.bench import run
 CORES = 2
 MEGABYTES = 16_000
 MAX_ARRAY_SIZE = 8
-MAX_MINUTES = 600
 _PATIENCE_SECONDS = 1800
 
 _CONFIGURATION = """\
@@ -40,7 +39,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MaxArraySize={max_array_size}
 MinJobAge=3600
 NodeName={host} NodeAddr=127.0.0.1 CPUs={cores} RealMemory={megabytes}
-PartitionName=normal Nodes=ALL Default=YES State=UP MaxTime={minutes}
+PartitionName=normal Nodes=ALL Default=YES State=UP
 """
 
 
@@ -86,7 +85,7 @@ def local_slurm(folder):
     (folder / "munge.key").write_bytes(os.urandom(128))
     settings = {"cores": CORES, "megabytes": MEGABYTES, "max_array_size": MAX_ARRAY_SIZE, "ports": _free_ports()}
     host = socket.gethostname().split(".")[0]
-    (folder / "slurm.conf").write_text(_CONFIGURATION.format(host=host, folder=folder, minutes=MAX_MINUTES, **settings))
+    (folder / "slurm.conf").write_text(_CONFIGURATION.format(host=host, folder=folder, **settings))
     munge_files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
     cluster = Cluster(folder)
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import re
 import shutil
 
 from containers.tests.bench import QUICK, as_user, assert_same_numbers, run
-from containers.tests.local_slurm import MAX_ARRAY_SIZE, MAX_MINUTES, wait_for
+from containers.tests.local_slurm import MAX_ARRAY_SIZE, wait_for
 
 SMALL = ("--nprocs=1", "--group-mem-gb=4", f"--max-tasks={MAX_ARRAY_SIZE}", *QUICK)
 
@@ -69,7 +69,7 @@ def test_a_killed_task_is_finished_by_the_next(built, slurm, out):
 
 
 def test_a_refused_job_leaves_nothing_queued(built, slurm, out):
-    write_script(built, built.bids, out, *SMALL, f"--group-minutes={MAX_MINUTES + 1}")
+    write_script(built, built.bids, out, *SMALL, "--group-mem-gb=1000")
     assert "nothing is queued" in as_user("bash", out / "logs/slurm/submit.sh", expect=1)
     wait_for(lambda: not slurm.jobs(), "the cancelled array to go", 60)
     assert not list(out.glob("logs/slurm/*.done"))
