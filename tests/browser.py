@@ -9,7 +9,8 @@ _FLAGS = (
     "--disable-component-update --disable-sync --remote-debugging-pipe"
 )
 _BROKEN_PICTURES = """Promise.all([...document.images].map(
-    image => { image.loading = "eager"; return image.decode().then(() => null, () => `broken picture: ${image.alt}`); }))"""
+    image => { image.loading = "eager";
+        return image.decode().then(() => null, () => `broken picture: ${image.alt}`); }))"""
 
 
 class _Browser:

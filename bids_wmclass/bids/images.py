@@ -7,21 +7,14 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 from numpy.typing import DTypeLike
 
 from bids_wmclass.bids.files import atomic
 from bids_wmclass.errors import DataError
 from bids_wmclass.spatial import Image
-
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    isal_zlib.error,
-    nib.filebasedimages.ImageFileError,
-    nib.spatialimages.HeaderDataError,
-    nib.wrapstruct.WrapStructError,
-)
 
 
 @contextmanager
@@ -39,7 +32,7 @@ def open_nifti(path: Path) -> Iterator[nib.Nifti1Image]:
             yield kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
     except DataError:
         raise
-    except _DAMAGE as error:
+    except (OSError, EOFError, ValueError, isal_zlib.error, ImageFileError, HeaderDataError, WrapStructError) as error:
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise DataError(f"{path} is truncated or is not a NIfTI image ({cause}). Copy or convert it again.") from error
 
@@ -50,13 +43,19 @@ def read_image(path: Path, dtype: DTypeLike = np.float32) -> Image:
         return Image(np.asarray(nifti.dataobj, dtype=dtype), nifti.affine)
 
 
-def write_nifti(path: Path, nifti: nib.Nifti1Image) -> None:
-    # No name or time in the gzip header, so that equal images are equal files.
+@contextmanager
+def compressing(path: Path) -> Iterator[igzip.IGzipFile]:
+    """A new gzip file with no name or time in its header, so that equal images are equal files."""
     with (
         atomic(path) as partial,
         partial.open("wb") as file,
         igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream,
     ):
+        yield stream
+
+
+def write_nifti(path: Path, nifti: nib.Nifti1Image) -> None:
+    with compressing(path) as stream:
         nifti.to_stream(stream)
 
 

@@ -85,7 +85,8 @@ def _group(series: Sequence[Series]) -> dict[ScanId, list[Series]]:
     for key, runs in groups.items():
         labels = {ScanId.of(run.path).acquisition for run in runs}
         names[key] = replace(key[0], acquisition=labels.pop() if len(labels) == 1 else "")
-    uses, scans = Counter(names.values()), defaultdict(list)
+    uses = Counter(names.values())
+    scans: dict[ScanId, list[Series]] = defaultdict(list)
     for key, scan in names.items():
         extra = "".join(_LABEL.findall(key[1])) if uses[scan] > 1 else ""
         scans[replace(scan, acquisition=scan.acquisition + extra)] += groups[key]

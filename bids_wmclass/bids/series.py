@@ -52,7 +52,8 @@ class Series:
         return self.phase_encoding.sign * axis / np.linalg.norm(axis)
 
     def opposes(self, other: "Series") -> bool:
-        return self.polarity is not None and other.polarity is not None and self.polarity @ other.polarity < -0.5
+        mine, theirs = self.polarity, other.polarity
+        return mine is not None and theirs is not None and float(mine @ theirs) < -0.5
 
 
 def metadata_error(path: Path, cause: str) -> DataError:

@@ -10,12 +10,12 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from isal import igzip
 
 from bids_wmclass import __version__
 from bids_wmclass.atlases import embedded_atlas, tissue_maps
-from bids_wmclass.bids.files import PARTIAL_PREFIX, atomic, read_json, write_json, write_table, write_text
-from bids_wmclass.bids.images import write_image
+from bids_wmclass.bids.files import PARTIAL_PREFIX, read_json, write_json, write_table, write_text
+from bids_wmclass.bids.gradient_files import write_fsl_gradients
+from bids_wmclass.bids.images import compressing, write_image
 from bids_wmclass.compute import Array, chunks, thread_count, thread_map
 from bids_wmclass.dwi.gradients import Gradients
 from bids_wmclass.errors import OutputError
@@ -63,25 +63,16 @@ def _write_series(path: Path, scan: Scan) -> None:
     header.set_qform(scan.grid.affine, "scanner")
     header.set_sform(scan.grid.affine, "scanner")
     header.set_xyzt_units("mm", "sec")
-    with (
-        atomic(path) as partial,
-        partial.open("wb") as file,
-        igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as stream,
-    ):
+    with compressing(path) as stream:
         header.write_to(stream)
         for volume in _volumes(scan):
             stream.write(np.rint(volume).astype(np.int16).tobytes(order="F"))
 
 
-def _rows(table: Array) -> str:
-    return "".join(" ".join(f"{value:.6g}" for value in row) + "\n" for row in table)
-
-
 def write_scan(stem: Path, scan: Scan) -> None:
     """The image, gradient table and sidecar whose names start with `stem`, as in `sub-01/dwi/sub-01_dwi`."""
     protocol = scan.protocol
-    write_text(stem.with_suffix(".bval"), _rows(scan.bvals[None]))
-    write_text(stem.with_suffix(".bvec"), _rows(Gradients(scan.bvals, scan.vectors).to_fsl(scan.grid.affine).T))
+    write_fsl_gradients(stem, Gradients(scan.bvals, scan.vectors), scan.grid.affine)
     metadata = {
         "PhaseEncodingDirection": "ijk"[protocol.phase_axis] + ("-" if protocol.phase_sign < 0 else ""),
         "TotalReadoutTime": protocol.readout_time,

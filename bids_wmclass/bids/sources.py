@@ -90,9 +90,9 @@ def find_sources(
         if not epis[-1].gradients.is_b0.any():
             raise DataError(f"{path} has no b0 volume to show the distortion. Remove it, or pass --skip distortion.")
     fieldmap = find_fieldmap(dataset, fieldmaps[0]) if fieldmaps else None
-    path = _t1w(_session(runs[0].path), images)
+    anatomy = _t1w(_session(runs[0].path), images)
     try:
-        t1w = read_header(path) if path else None
+        t1w = read_header(anatomy) if anatomy else None
     except DataError as error:
         if not (epis or fieldmap or any(runs[0].opposes(run) for run in runs)):
             raise DataError(

@@ -14,7 +14,7 @@ from bids_wmclass.cli.slurm import add_slurm_options, run_slurm
 
 # The fewest that can give p = 0.05.
 _DEMO_PERMUTATIONS = 19
-_DEMO_TEMPLATE_SCANS = 6
+_DEMO_SHORTCUTS = ("--template-scans=6", "--repeats=3")
 
 
 def _simulate(args: argparse.Namespace) -> int:
@@ -37,7 +37,7 @@ def _demo(args: argparse.Namespace) -> int:
         write_cohort(bids_dir, cohort_settings(args), terminal.progress)
     shared = {"--nprocs": args.nprocs, "--mem-gb": args.mem_gb, "--work-dir": args.work_dir, "--seed": args.seed}
     options = [f"{option}={value}" for option, value in shared.items() if value is not None]
-    quick = [f"--permutations={args.permutations}", f"--template-scans={_DEMO_TEMPLATE_SCANS}"]
+    quick = [f"--permutations={args.permutations}", *_DEMO_SHORTCUTS]
     folders = [str(bids_dir), str(output_dir)]
     return run_app([*folders, "participant", *options]) or run_app([*folders, "group", *options, *quick])
 

@@ -46,7 +46,7 @@ def erode(mask: Image, mm: float) -> Image:
     return mask.with_data(~dilate(mask.with_data(~mask.data), mm).data)
 
 
-def _largest_part(mask: Array) -> Array:
+def largest_part(mask: Array) -> Array:
     labels, count = ndimage.label(mask)
     if not count:
         raise DataError("No brain was found: the image is empty or is noise. Look at it, and convert it again.")
@@ -78,7 +78,7 @@ def _without_holes(mask: Array) -> Array:
 
 def _core(tissue: Image) -> Array:
     ball = _ball(_BRIDGE_MM, tissue.spacing)
-    return _largest_part(ndimage.binary_erosion(tissue.data, ball, border_value=1))
+    return largest_part(ndimage.binary_erosion(tissue.data, ball, border_value=1))
 
 
 def _split_level(values: Array) -> float:
@@ -92,11 +92,11 @@ def _split_level(values: Array) -> float:
     return float(level)
 
 
-def _shading(image: Image, tissue: Array) -> Array:
-    """The local mean of the tissue, which far from it becomes the overall mean."""
+def local_mean(image: Image, inside: Array, sigma_mm: float) -> Array:
+    """The mean of nearby voxels in a mask. Far from the mask it becomes the mean of them all."""
     trace = 1e-3
-    total = _blurred(image, image.data * tissue, _SHADING_MM) + trace * image.data[tissue].mean()
-    return total / (_blurred(image, tissue, _SHADING_MM) + trace)
+    total, weight = (smooth(image.with_data(part), sigma_mm).data for part in (image.data * inside, inside))
+    return (total + trace * float(image.data[inside].mean())) / (weight + trace)
 
 
 def brain_mask(b0: Image, weighted: Image) -> Image:
@@ -107,15 +107,15 @@ def brain_mask(b0: Image, weighted: Image) -> Image:
     box = rough.bounding_box(_BRIDGE_MM + _MARGIN_MM)
     b0, weighted, core, bright = b0.crop(box), weighted.crop(box), rough.data[box], bright[box]
 
-    contrast = b0.data / _shading(b0, core & bright)
+    contrast = b0.data / local_mean(b0, core & bright, _SHADING_MM)
     for _ in range(2):
-        bright = weighted.data > _TISSUE_FRACTION * _shading(weighted, core & bright)
+        bright = weighted.data > _TISSUE_FRACTION * local_mean(weighted, core & bright, _SHADING_MM)
         # With the fluid between them, the thin gyri of an old brain are part of a thick body.
         body = _without_holes(bright | (contrast > _PURE_FLUID))
         core = _core(weighted.with_data(body))
     opened = ndimage.binary_dilation(core, _ball(_BRIDGE_MM, weighted.spacing))
     # One step further gives back the crowns of the gyri.
-    brain = _largest_part(ndimage.binary_dilation(opened) & _without_holes(bright))
+    brain = largest_part(ndimage.binary_dilation(opened) & _without_holes(bright))
 
     fluid = contrast > _FLUID_FRACTION
     enclosed = np.sum(thread_map(partial(_enclosed, brain), range(3)), axis=0)
@@ -123,7 +123,7 @@ def brain_mask(b0: Image, weighted: Image) -> Image:
     brain |= _blurred(b0, brain, _SULCUS_MM / 2) > 0.5
 
     mask = np.zeros(rough.data.shape, dtype=bool, order="F")
-    mask[box] = _without_holes(_largest_part(brain))
+    mask[box] = _without_holes(largest_part(brain))
     return rough.with_data(mask)
 
 

@@ -41,6 +41,6 @@ def identity(reference: Template | Atlas) -> str:
     images: list[Image | None] = [reference.labels] if isinstance(reference, Atlas) else [reference.fa, reference.md]
     digest = hashlib.sha256(repr(reference.regions if isinstance(reference, Atlas) else "").encode())
     for image in filter(None, images):
-        digest.update(np.ascontiguousarray(image.data))
+        digest.update(image.data.tobytes())
         digest.update(image.affine.astype(np.float32).tobytes())
     return f"{reference.name} ({digest.hexdigest()[:8]})"

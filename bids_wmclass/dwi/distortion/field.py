@@ -4,8 +4,9 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from bids_wmclass.compute import Array
+from bids_wmclass.dwi.mask import local_mean
 from bids_wmclass.dwi.scan import Epi, PhaseEncoding
-from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample, smooth
+from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample
 from bids_wmclass.spatial.separable import along_axes
 
 LEAST_JACOBIAN = 0.1
@@ -67,13 +68,6 @@ def undistort(image: Image, shift: Image, axis: int) -> Image:
 def carried(mask: Image, shift: Image, axis: int) -> Image:
     """A mask of the distorted scan, on the corrected one."""
     return mask.with_data(sample(mask, displaced(shift, axis, mask.grid.points())) > 0.5)
-
-
-def local_mean(image: Image, inside: Array, sigma_mm: float) -> Array:
-    """The mean of nearby voxels in a mask. Far from the mask it becomes the mean of them all."""
-    trace = 1e-3
-    total, weight = (smooth(image.with_data(part), sigma_mm).data for part in (image.data * inside, inside))
-    return (total + trace * float(image.data[inside].mean())) / (weight + trace)
 
 
 def unshaded(image: Image, inside: Array) -> Image:

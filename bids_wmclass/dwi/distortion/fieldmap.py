@@ -5,8 +5,8 @@ from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
 from bids_wmclass.compute import Array
-from bids_wmclass.dwi.distortion.field import Rejected, local_mean
-from bids_wmclass.dwi.mask import dilate
+from bids_wmclass.dwi.distortion.field import Rejected
+from bids_wmclass.dwi.mask import dilate, largest_part, local_mean
 from bids_wmclass.dwi.scan import FieldMap
 from bids_wmclass.spatial import Image, resample, smooth
 
@@ -61,17 +61,16 @@ def _extended(hz: Image, inside: Array) -> Image:
     return hz.with_data((within[nearest] * (1 - share) + beyond * share).astype(np.float32))
 
 
-def _largest_part(mask: Array) -> Array:
-    parts, count = ndimage.label(mask)
-    if not count:
+def _brain_part(mask: Array) -> Array:
+    if not mask.any():
         raise Rejected("it has no values in the brain")
-    return parts == 1 + np.bincount(parts[mask])[1:].argmax()
+    return largest_part(mask)
 
 
 def _measured(magnitude: Image, rough: Image) -> Image:
     """Where the brain gave signal. The scalp is cut off, since fat has another frequency."""
     signal = (magnitude.data > _SIGNAL_FRACTION) & dilate(rough, _DISTORTION_REACH_MM).data
-    solid = _largest_part(smooth(magnitude.with_data(signal), _BRIDGE_MM).data > _SOLID_SHARE)
+    solid = _brain_part(smooth(magnitude.with_data(signal), _BRIDGE_MM).data > _SOLID_SHARE)
     return magnitude.with_data(signal & dilate(magnitude.with_data(solid), _BRIDGE_MM).data)
 
 
@@ -81,7 +80,7 @@ def clean_field(fieldmap: FieldMap, magnitude: Image, to_map: Array, mask: Image
     measured = resample(_measured(magnitude, rough), fieldmap.hz.grid).data > 0.5
     # Masked maps hold exact zeros where nothing was measured.
     blank = ndimage.binary_opening(fieldmap.hz.data == 0, np.ones((3, 3, 3)))
-    inside = _largest_part(measured & np.isfinite(fieldmap.hz.data) & ~blank)
+    inside = _brain_part(measured & np.isfinite(fieldmap.hz.data) & ~blank)
     hz = np.where(inside, fieldmap.hz.data, 0)
     if fieldmap.wrap_hz:
         hz = unwrap(hz, inside, fieldmap.wrap_hz)

@@ -9,7 +9,6 @@ from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.field import (
     SHADING_MM,
     Rejected,
-    local_mean,
     phase_axis,
     phase_step,
     shift_of,
@@ -18,7 +17,7 @@ from bids_wmclass.dwi.distortion.field import (
 )
 from bids_wmclass.dwi.distortion.fit import Fit, Lattice, Level, Problem, View
 from bids_wmclass.dwi.distortion.spline import Spline
-from bids_wmclass.dwi.mask import dilate
+from bids_wmclass.dwi.mask import dilate, local_mean
 from bids_wmclass.dwi.scan import Epi
 from bids_wmclass.registration.linear import align_linear, scatter_points
 from bids_wmclass.spatial import Image, apply_affine, resample, sample, smooth
