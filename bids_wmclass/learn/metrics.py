@@ -9,8 +9,8 @@ from bids_wmclass.compute import Array
 _Z_95 = 1.959964
 # Held-out predictions share their training rows, so they vary more than independent ones would.
 # benchmarks/honesty.py measures the coverage that these factors give.
-_INFLATION_OF_FOLDS = 2.0
-_INFLATION_OF_LEAVE_ONE_OUT = 3.0
+_INFLATION_OF_REPEATS = 2.0
+_INFLATION_OF_ONE_PASS = 3.0  # such as leave-one-out, where no averaging over repeats steadies the result
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Metrics:
     majority_rate: float
 
 
-def measure(decisions: Array, is_case: Array, scheme: str = "folds") -> Metrics:
-    """From repeats by participants of decision values, where positive names the case. `scheme` sizes the interval."""
+def measure(decisions: Array, is_case: Array) -> Metrics:
+    """From repeats by participants of decision values, where positive names the case."""
     right = (decisions > 0) == is_case
     counts = np.array([is_case.sum(), (~is_case).sum()])
     sensitivity, specificity = (float(right[:, rows].mean()) if rows.any() else np.nan for rows in (is_case, ~is_case))
     balanced = (sensitivity + specificity) / 2
-    low, high = interval(balanced, counts, scheme) if counts.all() else (np.nan, np.nan)
+    low, high = interval(balanced, counts, len(decisions)) if counts.all() else (np.nan, np.nan)
     return Metrics(
         n_case=int(counts[0]),
         n_control=int(counts[1]),
@@ -61,9 +61,9 @@ def auc(decisions: Array, is_case: Array) -> Array:
     return np.asarray(0.5 + wins / (2 * cases.shape[-1] * controls.shape[-1]))
 
 
-def interval(balanced_accuracy: float, counts: Array, scheme: str) -> tuple[float, float]:
+def interval(balanced_accuracy: float, counts: Array, repeats: int) -> tuple[float, float]:
     """Wilson's interval, for the number of independent participants that would vary as much."""
-    inflation = _INFLATION_OF_LEAVE_ONE_OUT if scheme == "leave-one-out" else _INFLATION_OF_FOLDS
+    inflation = _INFLATION_OF_ONE_PASS if repeats == 1 else _INFLATION_OF_REPEATS
     size = len(counts) ** 2 / (1 / counts).sum() / inflation
     prior = _Z_95**2 / size
     centre = (balanced_accuracy + prior / 2) / (1 + prior)

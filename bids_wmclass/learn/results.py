@@ -41,9 +41,7 @@ class Result:
         if self.sites is None:
             return {}
         members = {str(site): self.sites == site for site in np.unique(self.sites)}
-        return {
-            site: measure(self.decisions[:, rows], self.is_case[rows], self.scheme) for site, rows in members.items()
-        }
+        return {site: measure(self.decisions[:, rows], self.is_case[rows]) for site, rows in members.items()}
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,10 +87,10 @@ def cross_validate(
         sites=None if sample.sites is None else sample.sites[sample.first_rows],
         folds=folds,
         decisions=decisions,
-        metrics=measure(decisions, is_case, validation.scheme),
+        metrics=measure(decisions, is_case),
         selection_frequency=selection / len(jobs),
         weights=weights / len(jobs),
-        curve={count: measure(point, is_case, validation.scheme) for count, point in zip(counts, curve, strict=True)},
+        curve={count: measure(point, is_case) for count, point in zip(counts, curve, strict=True)},
         choices=choices,
         scheme=describe(folds, validation),
     )
@@ -117,7 +117,7 @@ def cross_validate_multiclass(
     confusion = np.bincount((targets * count + predictions).ravel(), minlength=count**2).reshape(count, -1) / len(folds)
     sizes = np.bincount(targets)
     balanced = float(np.mean(confusion.diagonal() / sizes))
-    low, high = interval(balanced, sizes, validation.scheme)
+    low, high = interval(balanced, sizes, len(folds))
     return MulticlassResult(
         classes=sample.classes,
         participants=sample.names,

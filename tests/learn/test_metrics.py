@@ -23,10 +23,10 @@ def test_metrics_match_scikit_learn_repeat_by_repeat(cases, controls, seed):
     assert ours.majority_rate == max(cases, controls) / len(is_case)
 
 
-def test_a_perfect_small_cohort_keeps_a_wide_interval_that_repeats_do_not_narrow():
+def test_a_perfect_small_cohort_keeps_a_wide_interval_that_many_repeats_do_not_narrow():
     is_case = np.arange(16) < 8
-    once, often = (measure(np.tile(is_case - 0.5, (repeats, 1)), is_case) for repeats in (1, 10))
-    assert measure(is_case[None] - 0.5, is_case, "leave-one-out").ci_low < once.ci_low == often.ci_low < 0.7
+    once, twice, often = (measure(np.tile(is_case - 0.5, (repeats, 1)), is_case) for repeats in (1, 2, 10))
+    assert once.ci_low < twice.ci_low == often.ci_low < 0.7
 
 
 def test_one_class_has_only_its_own_rate():
