@@ -1,6 +1,6 @@
 """Whether the classifiers' figures can be believed, on simulated cohorts with known truth and on two real ones.
 
-python benchmarks/honesty.py accuracy            everything: about 20 CPU minutes
+python benchmarks/honesty.py accuracy            everything: about 18 CPU minutes
 python benchmarks/honesty.py coverage real       some parts
 """
 

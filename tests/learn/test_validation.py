@@ -156,7 +156,8 @@ def test_leave_one_out_on_unbalanced_noise_is_at_chance_and_covered(cohort, chos
     margin = 0.45 / draws**0.5
     for name in ("balanced_accuracy", "sensitivity", "auc"):
         assert np.mean([getattr(metrics, name) for metrics in found]) == pytest.approx(0.5, abs=margin)
-    assert np.mean([metrics.ci_low <= 0.5 <= metrics.ci_high for metrics in found]) >= 0.9
+    covered = np.mean([metrics.ci_low <= 0.5 <= metrics.ci_high for metrics in found])
+    assert covered >= 0.9 - (0.9 * 0.1 / draws) ** 0.5  # a standard error of so few draws
 
 
 @pytest.mark.slow
