@@ -82,7 +82,7 @@ def svc(cost, sigma):
 
 def plain_member(features, y):
     """One of the 702: scale, rank, eliminate, and try the grid on the held-out row."""
-    features = scale(features)
+    features = scale(features.astype(float))
     held_out, features, y = features[:1], features[1:], y[1:]
     subsets = [np.arange(len(y)) != row for row in range(len(y))]
     worst = np.abs([scale(y[rows].astype(float)) @ scale(features[rows]) for rows in subsets]).min(0)
