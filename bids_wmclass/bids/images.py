@@ -6,7 +6,8 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
@@ -32,7 +33,7 @@ def open_nifti(path: Path) -> Iterator[nib.Nifti1Image]:
             yield kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
     except DataError:
         raise
-    except (OSError, EOFError, ValueError, isal_zlib.error, ImageFileError, HeaderDataError, WrapStructError) as error:
+    except (OSError, EOFError, ValueError, IsalError, ImageFileError, HeaderDataError, WrapStructError) as error:
         cause = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise DataError(f"{path} is truncated or is not a NIfTI image ({cause}). Copy or convert it again.") from error
 
