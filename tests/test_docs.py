@@ -1,5 +1,6 @@
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,9 @@ def test_links_lead_somewhere_and_commands_use_real_options(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
     known = {name for parser in parsers() for name in parser._option_string_actions}
     for line in re.findall(r"^(?:bids-)?wmclass .*", text.replace("\\\n", ""), re.MULTILINE):
-        assert set(re.findall(r" (--[\w-]+)", line)) <= known, line
+        assert {
+            word.partition("=")[0] for word in shlex.split(line, comments=True) if word.startswith("--")
+        } <= known, line
 
 
 @pytest.mark.slow

@@ -25,3 +25,5 @@ class Atlas:
     regions: dict[int, str]
     description: dict[str, Any]
     """The content of atlas-NAME_description.json."""
+    carried_from: Image | None = None
+    """The original labels, where these were registered onto another template."""

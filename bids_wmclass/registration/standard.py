@@ -104,7 +104,11 @@ def carry_atlas(atlas: Atlas, source: Template, target: Template) -> Atlas:
         )
     brain = target.mask.crop(target.mask.bounding_box(margin_mm=6)).grid
     fine = Grid(tuple(2 * length for length in brain.shape), brain.affine @ np.diag([0.5, 0.5, 0.5, 1]))
-    return replace(atlas, labels=Image(sample(atlas.labels, warp.move(fine.points()), nearest=True), fine.affine))
+    return replace(
+        atlas,
+        labels=Image(sample(atlas.labels, warp.move(fine.points()), nearest=True), fine.affine),
+        carried_from=atlas.labels,
+    )
 
 
 def region_coverage(atlas: Atlas, to_template: Warp, mask: Image) -> dict[int, float]:

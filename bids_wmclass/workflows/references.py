@@ -8,6 +8,7 @@ import numpy as np
 
 from bids_wmclass.atlases import Atlas, Template
 from bids_wmclass.bids.references import load_atlas, load_template
+from bids_wmclass.errors import UsageError
 from bids_wmclass.spatial import Image
 
 
@@ -32,14 +33,22 @@ class ReferenceChoice:
 @cache
 def load_references(choice: ReferenceChoice) -> References:
     template = load_template(choice.template)
-    return References(template, load_atlas(choice.atlas, template), load_atlas(choice.wm_atlas, template))
+    atlas, wm_atlas = load_atlas(choice.atlas, template), load_atlas(choice.wm_atlas, template)
+    if atlas.name == wm_atlas.name and identity(atlas) != identity(wm_atlas):
+        raise UsageError(f"{choice.atlas} and {choice.wm_atlas} would both be called {atlas.name}. Rename one.")
+    return References(template, atlas, wm_atlas)
 
 
 @cache
 def identity(reference: Template | Atlas) -> str:
     """The name, and a digest of the content: two files of one name must not pass for each other."""
-    images: list[Image | None] = [reference.labels] if isinstance(reference, Atlas) else [reference.fa, reference.md]
-    digest = hashlib.sha256(repr(reference.regions if isinstance(reference, Atlas) else "").encode())
+    images: list[Image | None]
+    if isinstance(reference, Atlas):
+        # Carried labels come from a registration, whose rounding differs between machines.
+        images, names = [reference.carried_from or reference.labels], repr(reference.regions)
+    else:
+        images, names = [reference.fa, reference.md], ""
+    digest = hashlib.sha256(names.encode())
     for image in filter(None, images):
         digest.update(image.data.tobytes())
         digest.update(image.affine.astype(np.float32).tobytes())
