@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bids_wmclass.bids.names import ScanFiles, ScanId, sidecar
 from bids_wmclass.reports.page import data_uri, render_page
 
 _FIGURES = ("mask", "distortion", "colorfa", "template", "atlas", "wmatlas", "tractogram", "networks")
+_START_BYTES = 2**14
 _UNFINISHED = "It has not finished. Run the participant level again."
 
 
@@ -60,6 +62,12 @@ def _section(files: ScanFiles) -> dict[str, Any]:
         "plots": _motion_plots(files),
         "figures": {name: data_uri(path.read_bytes(), "image/jpeg") for name, path in figures.items()},
     }
+
+
+def shows_failure(page: Path) -> bool:
+    """Failures come first, so the page's start tells."""
+    with page.open("rb") as file:
+        return b"data-failed" in file.read(_START_BYTES)
 
 
 def participant_page(subject: str, scans: Sequence[ScanFiles], failures: Mapping[ScanId, str]) -> str:

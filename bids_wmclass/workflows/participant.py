@@ -13,7 +13,7 @@ from bids_wmclass.bids.names import ScanFiles, ScanId, participant_report, sidec
 from bids_wmclass.bids.selection import Selection
 from bids_wmclass.errors import DataError
 from bids_wmclass.progress import Progress
-from bids_wmclass.reports.participant import participant_page
+from bids_wmclass.reports.participant import participant_page, shows_failure
 from bids_wmclass.workflows.engine import Failure, Task, run_chains
 from bids_wmclass.workflows.job import Job, ParticipantSettings
 from bids_wmclass.workflows.plan import memory_gb, pending_tasks
@@ -72,7 +72,9 @@ def _write_page(root: Path, subject: str, failed: dict[ScanId, Failure]) -> None
 def _page_is_stale(root: Path, subject: str) -> bool:
     page = participant_report(root, subject)
     rows = (files.quality for files in started_scans(root, subject))
-    return not page.exists() or any(row.exists() and row.stat().st_mtime > page.stat().st_mtime for row in rows)
+    if not page.exists() or shows_failure(page):
+        return True
+    return any(row.exists() and row.stat().st_mtime > page.stat().st_mtime for row in rows)
 
 
 def run_participants(plan: Plan, resources: Resources, progress: Progress) -> Summary:

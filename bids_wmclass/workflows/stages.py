@@ -3,6 +3,7 @@
 Reading back what was written makes a resumed run give exactly a clean run's numbers.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,8 +23,9 @@ from bids_wmclass.bids.tractogram import read_tractogram, write_tractogram
 from bids_wmclass.connectome.networks import build_networks
 from bids_wmclass.connectome.tracking import track
 from bids_wmclass.dwi.preprocess import preprocess
-from bids_wmclass.dwi.scan import Step
+from bids_wmclass.dwi.scan import Preprocessed, Step
 from bids_wmclass.dwi.tensor import fit_tensor, tensor_scalars
+from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.registration import Warp, region_coverage, register
 from bids_wmclass.spatial import Image
 from bids_wmclass.workflows.job import Findings, Job, Outputs
@@ -31,6 +33,7 @@ from bids_wmclass.workflows.references import load_references
 
 _ACQUISITION_KEYS = ("Manufacturer", "ManufacturersModelName", "MagneticFieldStrength", "EchoTime", "RepetitionTime")
 _FEW_STREAMLINES = 1000
+_MANY_DROPOUTS = 0.03
 
 
 def _units(parameter: str) -> dict[str, str]:
@@ -44,6 +47,13 @@ def _read_maps(job: Job, parameters: tuple[str, ...]) -> dict[str, Image]:
 def _read_warp(path: Path) -> Warp:
     with open_nifti(path) as nifti:
         return Warp.from_nifti(nifti)
+
+
+def _motion_warnings(result: Preprocessed) -> Iterator[str]:
+    if (motion := result.quality["mean_fd"]) > GroupSettings.max_motion:
+        yield f"The head moved {motion:.1f} mm a volume on average. By default the group level leaves this scan out."
+    if (share := result.dropout.mean()) > _MANY_DROPOUTS:
+        yield f"{share:.0%} of the slices lost their signal and were replaced. Consider excluding this scan."
 
 
 def preprocess_stage(job: Job, out: Outputs) -> Findings:
@@ -73,7 +83,9 @@ def preprocess_stage(job: Job, out: Outputs) -> Findings:
         out.image(files.distorted_b0, result.distorted_b0, Description="The mean b0 before distortion correction.")
     distortion = "done" if any(step.name == "distortion" and step.done for step in result.steps) else "skipped"
     quality = {"volumes": len(result.gradients), "gradient_fix": result.gradient_fix, "distortion": distortion}
-    return Findings(quality | result.quality, list(result.steps), [*warnings, *result.warnings])
+    return Findings(
+        quality | result.quality, list(result.steps), [*warnings, *result.warnings, *_motion_warnings(result)]
+    )
 
 
 def tensor_stage(job: Job, out: Outputs) -> Findings:

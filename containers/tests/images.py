@@ -26,6 +26,8 @@ def build_docker_image(bench):
     build = ["bud", "--isolation=chroot", "--pull-never", "--layers", f"--build-arg=BASE={BASE}"]
     _buildah(bench, *build, "--target=dependencies", "--tag=localhost/dependencies", ".")
     _buildah(bench, *build, f"--tag={IMAGE}", ".")
+    # An interrupted build leaves its containers in our storage, and they hold on to their images.
+    _buildah(bench, "rm", "--all")
     _buildah(bench, "rmi", "--prune")
 
 

@@ -167,6 +167,17 @@ def test_failed_scans_stop_no_other_and_stay_text_in_the_report(bids, copy, comm
     assert "&lt;script&gt;" in (copy / "sub-meta.html").read_text()
 
 
+def test_a_fault_in_a_finished_scans_input_loses_nothing_and_leaves_the_report_once_mended(
+    bids, clean, copy, command, tmp_path
+):
+    broken = shutil.copytree(bids, tmp_path / "bids")
+    only(broken, "dwi.bval").unlink()
+    command("bids-wmclass", broken, copy, "participant", expect=65)
+    assert "no gradient table" in next(copy.glob("*.html")).read_text()
+    assert "1 skipped" in command("bids-wmclass", bids, copy, "participant").stdout
+    assert contents(copy) == contents(clean)
+
+
 def test_qsiprep_derivatives_pass_through_unresampled(clean, command, tmp_path):
     root = new_dataset(tmp_path / "qsiprep", DatasetType="derivative", GeneratedBy=[{"Name": "qsiprep"}])
     (root / "sub-a/dwi").mkdir(parents=True)
