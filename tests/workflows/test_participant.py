@@ -139,13 +139,18 @@ def test_after_a_full_disk_a_kill_and_an_interrupt_a_rerun_gives_the_clean_files
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
 
+    def heed_ctrl_c():
+        # A shell's background job, such as a CI run, inherits an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     assert "Free some space" in command("bids-wmclass", *arguments, expect=74, preexec_fn=small_disk).stdout
     for stop, stage, code in (
         (signal.SIGKILL, "tensor", -9),
         (signal.SIGINT, "register", 130),
         (signal.SIGTERM, "track", 130),
     ):
-        process = subprocess.Popen([Path(sys.executable).with_name("bids-wmclass"), *arguments], start_new_session=True)
+        line = [Path(sys.executable).with_name("bids-wmclass"), *arguments]
+        process = subprocess.Popen(line, start_new_session=True, preexec_fn=heed_ctrl_c)
         while process.poll() is None and not list(output.glob(f"sub-*/log/sub-*stage-{stage}.json")):
             time.sleep(0.005)
         os.killpg(process.pid, stop)

@@ -54,8 +54,12 @@ def test_left_is_left(scans, atlas):
             assert (labels.affine[:3, :3] @ (right - left))[0] > 0, stem
 
 
-def test_major_tracts_run_their_known_way(scans):
-    streamlines, labels = read_tractogram(scans[1].tractogram), nib.load(scans[1].labels("JHU"))
+def test_major_tracts_run_their_known_way(real_data, command, tmp_path):
+    """On a 2 mm scan: at 3 mm the cingulum is thinner than a voxel, and gets few seeds."""
+    command("bids-wmclass", real_data / "scans", tmp_path, "participant", "--participant-label", "elition")
+    files = ScanFiles(tmp_path, ScanId("elition", "1"))
+    assert pd.read_csv(files.quality, sep="\t").distortion.tolist() == ["done"]
+    streamlines, labels = read_tractogram(files.tractogram), nib.load(files.labels("JHU"))
     starts = np.setdiff1d(np.arange(len(streamlines.points)), streamlines.offsets[1:] - 1)
     steps = abs(streamlines.points[starts + 1] - streamlines.points[starts])
     voxels = np.rint(nib.affines.apply_affine(np.linalg.inv(labels.affine), streamlines.points[starts])).astype(int)
