@@ -167,6 +167,10 @@ def accuracy(folder):
     ):
         cohort = processed(folder, f"confounded{seed}", "--per-group", 12, "--seed", seed, *simulated)
         rows += [[name, "uncorrected", *scores(cohort)], [name, "corrected", *scores(cohort, *correction)]]
+        if name == "site alone":
+            rows.append(
+                ["nothing (by sex)", "uncorrected", *scores(cohort, "--label-column", "sex", "--contrast", "F:M")]
+            )
     second = processed(folder, "second", "--per-group", 6, "--seed", 4, "--age-gap", 4, "--sites", 2)
     rows.append(["a second cohort", "the corrected models", *scores(second, "--apply-model", cohort[1])])
     print_table(["groups differ in", "balanced accuracy", *ANALYSES], rows)

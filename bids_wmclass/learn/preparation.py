@@ -10,6 +10,7 @@ import numpy as np
 
 from bids_wmclass.compute import Array, chunks, kernel
 from bids_wmclass.errors import DataError
+from bids_wmclass.learn import screening
 from bids_wmclass.learn.combat import site_variance
 
 _EXPLAINED = 1e-8  # the share of a feature's variance below which the confounds have left only rounding
@@ -26,7 +27,7 @@ class Preparation:
     A new row's missing values then become 0, which is the value expected for that site and those covariates.
 
     Attributes:
-        kept: The features that vary in the training rows.
+        kept: The features that vary in the training rows, less those that the correction cannot clean.
         site_shares: Stand in for a site that training never saw, which is thus treated as the average site.
         effects: Sites, then covariates, by kept features; no rows if there are neither.
         site_scales: Sites, then an unseen site, by kept features; no rows likewise.
@@ -92,6 +93,7 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     usable = scales > 0
     if sites is not None or covariates is not None:
         design = np.hstack([indicators, _standard(covariates, covariate_means, covariate_scales, index)])
+        skewed, floored = screening.shapes(prepared)
         effects = _fit_effects(prepared, gaps, design)
         if gaps is not None:
             prepared[gaps] = np.nan
@@ -114,10 +116,13 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     if gaps is not None:
         missing = gaps[:, columns]
         prepared[missing] = np.random.default_rng(0).standard_normal(missing.sum())
+    if len(effects):
+        clean = np.flatnonzero(screening.freed(prepared, design, skewed[columns], floored[columns]))
+        kept, prepared, effects, site_scales = (part.take(clean, -1) for part in (kept, prepared, effects, site_scales))
     preparation = Preparation(
         kept=kept,
-        means=means[columns],
-        scales=scales[columns],
+        means=means[kept],
+        scales=scales[kept],
         site_names=np.empty(0, dtype=str) if sites is None else names,
         site_shares=indicators.mean(0),
         covariate_means=covariate_means,

@@ -30,8 +30,9 @@ def test_harmonising_is_neurocombat_without_the_site_means_that_it_leaves(scanne
     expected = pd.DataFrame(standard.T).groupby(sites).transform(lambda column: column - column.mean())
     design = np.column_stack([pd.get_dummies(sites), age]).astype(float)
     leverage = np.diag(design @ np.linalg.pinv(design))
-    ours = prepare(values, sites, age)[1] * np.sqrt(1 - leverage)[:, None]
-    np.testing.assert_allclose(ours, expected, atol=1e-3)
+    preparation, ours = prepare(values, sites, age)
+    assert len(preparation.kept) > 45
+    np.testing.assert_allclose(ours * np.sqrt(1 - leverage)[:, None], expected[preparation.kept], atol=1e-3)
 
 
 def test_constant_and_empty_features_are_dropped_and_new_gaps_get_the_training_mean():
@@ -117,3 +118,15 @@ def test_a_confound_scores_high_uncorrected_and_at_chance_corrected_and_a_real_e
     assert mean_auc(replace(sample, sites=None, covariates=None) for sample in pure[:3]) > 0.75
     assert 0.42 < mean_auc(pure) < 0.58
     assert mean_auc(real) > 0.7
+
+
+def test_features_that_a_straight_line_cannot_clean_are_left_out_only_when_correcting():
+    rng = np.random.default_rng(0)
+    age, noise = rng.standard_normal((80, 1)), rng.standard_normal((3, 80, 100))
+    linear, spreading, floored = noise[0] + age, np.exp(noise[1] + age), np.maximum(noise[2] + age, 0)
+    features = np.hstack([linear, spreading, floored])
+    kept = np.bincount(prepare(features, None, age)[0].kept // 100, minlength=3)
+    assert kept[0] >= 90
+    assert kept[1:].sum() <= 10
+    assert len(prepare(features)[0].kept) == 300
+    assert len(prepare(floored, None, age)[0].kept) == 1
