@@ -174,11 +174,8 @@ def hcp(scratch):
 
 def demo(scratch):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(scratch / "numba")}
-    rows = [
-        [name, *ours("wmclass", "demo", scratch / str(number), "--nprocs", THREADS, env=environment).cells()]
-        for number, name in enumerate(("demo, first run after installing", "demo, kernels compiled"))
-    ]
-    print_table(["run", *COST_COLUMNS], rows)
+    cost = ours("wmclass", "demo", scratch / "demo", "--nprocs", THREADS, env=environment)
+    print_table(["run", *COST_COLUMNS], [["the demo, first run after installing", *cost.cells()]])
 
 
 if __name__ == "__main__":
