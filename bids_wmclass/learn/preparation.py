@@ -118,7 +118,8 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
         prepared[missing] = np.random.default_rng(0).standard_normal(missing.sum())
     if len(effects):
         clean = np.flatnonzero(screening.freed(prepared, design, skewed[columns], floored[columns]))
-        kept, prepared, effects, site_scales = (part.take(clean, -1) for part in (kept, prepared, effects, site_scales))
+        kept, prepared = kept[clean], prepared.take(clean, 1)
+        effects, site_scales = effects.take(clean, 1), site_scales.take(clean, 1)
     preparation = Preparation(
         kept=kept,
         means=means[kept],
