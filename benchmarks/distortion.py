@@ -24,12 +24,12 @@ from bids_wmclass.compute import thread_limit
 from bids_wmclass.dwi.distortion import estimate_distortion
 from bids_wmclass.dwi.distortion.field import phase_step, undistort
 from bids_wmclass.dwi.gradients import Gradients
-from bids_wmclass.dwi.mask import brain_mask, dilate, mean_images
+from bids_wmclass.dwi.mask import brain_mask, mean_images
 from bids_wmclass.dwi.scan import DistortionSources, Epi, FieldMap, PhaseEncoding
 from bids_wmclass.simulate.head import make_head, susceptibility_field
 from bids_wmclass.simulate.scanner import Scan, rigid
 from bids_wmclass.simulate.settings import Protocol
-from bids_wmclass.spatial import resample
+from bids_wmclass.spatial import dilate, resample
 
 SCANS = Path(os.environ["WMCLASS_TEST_DATA"]) / "scans"
 THREADS = 2

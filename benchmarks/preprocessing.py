@@ -28,7 +28,6 @@ from bids_wmclass.bids.simulated import embedded_phantom
 from bids_wmclass.compute import thread_limit
 from bids_wmclass.dwi.gradient_check import CANDIDATES, judge_gradients
 from bids_wmclass.dwi.gradients import Gradients, fsl_frame
-from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.motion import FINE_MM, Level
 from bids_wmclass.dwi.preprocess import preprocess
 from bids_wmclass.dwi.scan import DistortionSources, PhaseEncoding, PreprocessSettings, Run
@@ -37,7 +36,7 @@ from bids_wmclass.dwi.tensor import fit_tensor, tensor_scalars
 from bids_wmclass.simulate.head import make_head
 from bids_wmclass.simulate.scanner import Scan, random_eddy, random_motion, rigid
 from bids_wmclass.simulate.settings import Protocol
-from bids_wmclass.spatial import apply_affine
+from bids_wmclass.spatial import apply_affine, erode
 
 SCANS = Path(os.environ["WMCLASS_TEST_DATA"]) / "scans"
 THREADS = 2

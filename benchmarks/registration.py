@@ -26,10 +26,11 @@ from scipy import fft, ndimage
 
 from bids_wmclass.atlases import Template, embedded_template
 from bids_wmclass.atlases.regional import regional_table
-from bids_wmclass.bids.images import open_nifti, read_image, write_image
+from bids_wmclass.bids.images import read_image, write_image
 from bids_wmclass.bids.names import ScanFiles, ScanId
 from bids_wmclass.bids.references import load_atlas, load_template
 from bids_wmclass.bids.tractogram import read_tractogram
+from bids_wmclass.bids.warps import read_warp
 from bids_wmclass.compute import thread_limit
 from bids_wmclass.connectome.networks import build_networks
 from bids_wmclass.registration import Warp, region_coverage, register
@@ -88,11 +89,7 @@ def ants(scratch: Path, maps: TensorMaps) -> tuple[Warp, Warp]:
         subprocess.run(syn_command(fa, folder), check=True)
         for path, arguments in outputs.items():
             subprocess.run(["antsApplyTransforms", "-d", "3", "--float", "-o", f"[{path},1]", *arguments], check=True)
-    warps = []
-    for path in outputs:
-        with open_nifti(path) as nifti:
-            warps.append(Warp.from_nifti(nifti))
-    return warps[0], warps[1]
+    return tuple(map(read_warp, outputs))
 
 
 def agreement(heads: list[TensorMaps], warps: list[Warp]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from bids_wmclass.bids.files import PARTIAL_PREFIX
 
@@ -29,6 +30,7 @@ TABLES = (
     "tuning",
     "results",
 )
+STUDY_SPACE = "study"
 _LONGEST_LABEL = 24
 
 
@@ -141,6 +143,47 @@ class ModelFiles:
     @property
     def template(self) -> Path:
         return self.folder / "template"
+
+
+@dataclass(frozen=True)
+class TemplateFiles:
+    """A study template, with what is kept of the scans that were aligned to it."""
+
+    folder: Path
+
+    def _path(self, ending: str) -> Path:
+        return self.folder / f"tpl-{STUDY_SPACE}_{ending}.nii.gz"
+
+    @property
+    def description(self) -> Path:
+        """Written last."""
+        return self.folder / "template_description.json"
+
+    @property
+    def maps(self) -> tuple[Path, ...]:
+        """FA, MD and the mask."""
+        endings = ("model-tensor_param-fa_dwimap", "model-tensor_param-md_dwimap", "desc-brain_mask")
+        return tuple(map(self._path, endings))
+
+    @property
+    def to_standard(self) -> Path:
+        return self._path(f"from-standard_to-{STUDY_SPACE}_mode-image_xfm")
+
+    @property
+    def total(self) -> Path:
+        """The sum of the members' contributions."""
+        return self.folder / "total.nii.gz"
+
+    @property
+    def rounds(self) -> Path:
+        return self.folder / "rounds"
+
+    def round(self, number: int) -> "TemplateFiles":
+        return TemplateFiles(self.rounds / str(number))
+
+    def of_scan(self, kind: Literal["members", "warps", "scans"], name: str) -> Path:
+        """Its contribution, its warp, or its aligned FA and MD."""
+        return self.folder / kind / f"{name}.nii.gz"
 
 
 def saved_models(folder: Path) -> list[ModelFiles]:

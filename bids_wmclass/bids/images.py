@@ -60,10 +60,14 @@ def write_nifti(path: Path, nifti: nib.Nifti1Image) -> None:
         nifti.to_stream(stream)
 
 
-def write_image(path: Path, image: Image) -> None:
+def to_nifti(image: Image) -> nib.Nifti1Image:
     stored = {"b": np.uint8, "f": np.float32}.get(image.data.dtype.kind, image.data.dtype)
     nifti = nib.Nifti1Image(image.data.astype(stored, copy=False), image.affine, dtype=stored)
     nifti.set_qform(image.affine, "scanner")
     nifti.set_sform(image.affine, "scanner")
     nifti.header.set_xyzt_units("mm", "sec")
-    write_nifti(path, nifti)
+    return nifti
+
+
+def write_image(path: Path, image: Image) -> None:
+    write_nifti(path, to_nifti(image))

@@ -13,7 +13,7 @@ from bids_wmclass.bids.dataset import Dataset, index_images, suffix_of
 from bids_wmclass.bids.headers import Header, check_size
 from bids_wmclass.bids.names import ScanId, filename_entities
 from bids_wmclass.bids.selection import Selection
-from bids_wmclass.bids.series import Series, metadata_error, read_series
+from bids_wmclass.bids.series import SeriesFile, metadata_error, read_series
 from bids_wmclass.bids.sources import SourceFiles, find_sources, is_magnitude
 from bids_wmclass.dwi.gradients import Gradients, check_gradients
 from bids_wmclass.dwi.scan import PhaseEncoding
@@ -26,7 +26,7 @@ _LABEL = re.compile(r"[A-Za-z0-9+]*")
 @dataclass(frozen=True, eq=False)
 class ScanInputs:
     scan: ScanId
-    runs: tuple[Series, ...]
+    runs: tuple[SeriesFile, ...]
     sources: SourceFiles
 
     @property
@@ -75,7 +75,7 @@ def _scan_of(dataset: Dataset, path: Path) -> ScanId:
     return ScanId(subject.removeprefix("sub-"), "".join(session).removeprefix("ses-"), acquisition)
 
 
-def _group(series: Sequence[Series]) -> dict[ScanId, list[Series]]:
+def _group(series: Sequence[SeriesFile]) -> dict[ScanId, list[SeriesFile]]:
     """One scan per acquisition label, unless MultipartID joins or parts them."""
     groups = defaultdict(list)
     for run in series:
@@ -86,14 +86,14 @@ def _group(series: Sequence[Series]) -> dict[ScanId, list[Series]]:
         labels = {ScanId.of(run.path).acquisition for run in runs}
         names[key] = replace(key[0], acquisition=labels.pop() if len(labels) == 1 else "")
     uses = Counter(names.values())
-    scans: dict[ScanId, list[Series]] = defaultdict(list)
+    scans: dict[ScanId, list[SeriesFile]] = defaultdict(list)
     for key, scan in names.items():
         extra = "".join(_LABEL.findall(key[1])) if uses[scan] > 1 else ""
         scans[replace(scan, acquisition=scan.acquisition + extra)] += groups[key]
     return scans
 
 
-def _check_distinct(runs: Sequence[Series]) -> None:
+def _check_distinct(runs: Sequence[SeriesFile]) -> None:
     """Copies of one series would count its noise twice."""
     seen: dict[tuple[str | None, ...], Path] = {}
     for run in runs:
@@ -107,7 +107,7 @@ def _check_distinct(runs: Sequence[Series]) -> None:
             )
 
 
-def _with_polarities(runs: Sequence[Series]) -> list[Series]:
+def _with_polarities(runs: Sequence[SeriesFile]) -> list[SeriesFile]:
     """Opposite dir labels, such as AP and PA, stand in for missing signs."""
     labels = [filename_entities(run.path).get("dir", "").upper() for run in runs]
     opposed = [label in _TOWARD and label[::-1] in labels for label in labels]
@@ -120,7 +120,7 @@ def _with_polarities(runs: Sequence[Series]) -> list[Series]:
     return list(runs)
 
 
-def _signed(run: Series, label: str) -> Series:
+def _signed(run: SeriesFile, label: str) -> SeriesFile:
     along = _TOWARD[label] @ (run.header.affine[:3, :3] / np.linalg.norm(run.header.affine[:3, :3], axis=0))
     axis = int(abs(along).argmax())
     if run.phase_encoding and run.phase_encoding.axis != axis:
@@ -130,21 +130,23 @@ def _signed(run: Series, label: str) -> Series:
     )
 
 
-def _has_directions(run: Series) -> bool:
+def _has_directions(run: SeriesFile) -> bool:
     return bool(run.gradients.vectors.any())
 
 
-def _check_scan(runs: Sequence[Series]) -> None:
+def _check_scan(runs: Sequence[SeriesFile]) -> None:
     names = " + ".join([str(runs[0].path), *(run.path.name for run in runs[1:])])
     check_size(names, sum(run.header.volumes for run in runs), sum(run.header.values for run in runs))
-    merged = Gradients(*(np.concatenate([getattr(run.gradients, key) for run in runs]) for key in ("bvals", "vectors")))
+    merged = Gradients.concatenate([run.gradients for run in runs])
     try:
         check_gradients(merged[~merged.is_trace])
     except DataError as error:
         raise DataError(f"{names}: {error}") from error
 
 
-def _assemble(series: Sequence[Series], lent: Sequence[Series], unused: dict[Path, str]) -> tuple[list[Series], ...]:
+def _assemble(
+    series: Sequence[SeriesFile], lent: Sequence[SeriesFile], unused: dict[Path, str]
+) -> tuple[list[SeriesFile], ...]:
     """A scan's runs, the first being the reference, and its reversed-polarity b0 series."""
     _check_distinct(series)
     first, *others = sorted(
@@ -165,7 +167,7 @@ def _assemble(series: Sequence[Series], lent: Sequence[Series], unused: dict[Pat
     return runs, reversed_b0s
 
 
-def _read_runs(dataset: Dataset, images: Sequence[Path], inventory: Inventory) -> list[Series]:
+def _read_runs(dataset: Dataset, images: Sequence[Path], inventory: Inventory) -> list[SeriesFile]:
     series = []
     for path in (path for path in images if path.parent.name == "dwi"):
         scan = _scan_of(dataset, path)
@@ -186,6 +188,7 @@ def _add_participant(
     # Reversed b0s often come under an acquisition label of their own.
     spare = [run for runs in groups.values() if not any(map(_has_directions, runs)) for run in runs]
     read: set[Path] = set()
+    used: set[Path] = set()
     for scan, series in sorted(groups.items(), key=lambda group: group[1][0] in spare):
         if _lacks_a_part(scan, series, inventory) or all(run in spare and run.path in read for run in series):
             continue
@@ -195,15 +198,14 @@ def _add_participant(
             read.update(run.path for run in reversed_b0s)
             sources = find_sources(dataset, runs, reversed_b0s, images) if distortion else SourceFiles()
             inventory.scans.append(ScanInputs(scan, tuple(runs), sources))
-            for header in inventory.scans[-1].headers:
-                inventory.unused[header.path] = ""
+            used.update(header.path for header in inventory.scans[-1].headers)
     for path in chosen:
         inventory.unused.setdefault(path, _why_unread(path, distortion, _scan_of(dataset, path) in inventory.problems))
-    for path in (path for path in images if inventory.unused.get(path) == ""):
-        del inventory.unused[path]
+    for path in used:
+        inventory.unused.pop(path, None)
 
 
-def _lacks_a_part(scan: ScanId, series: Sequence[Series], inventory: Inventory) -> bool:
+def _lacks_a_part(scan: ScanId, series: Sequence[SeriesFile], inventory: Inventory) -> bool:
     """Whether an unreadable run may belong to this scan: going on without it would give another result."""
     visit = (
         [other for other in inventory.problems if other.folder == scan.folder]

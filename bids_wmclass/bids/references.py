@@ -14,10 +14,11 @@ from bids_wmclass.atlases.naming import split_side
 from bids_wmclass.bids import templateflow
 from bids_wmclass.bids.images import open_nifti
 from bids_wmclass.bids.names import STANDARD_SPACE, filename_entities
-from bids_wmclass.bids.tables import column_numbers, find_column, listed, read_table
-from bids_wmclass.errors import DataError, NoInputError, UsageError
+from bids_wmclass.bids.tables import column_numbers, find_column, read_table
+from bids_wmclass.errors import DataError, NoInputError
 from bids_wmclass.registration import carry_atlas
 from bids_wmclass.spatial import Grid, Image, resample, sample, smooth
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 
@@ -64,16 +65,14 @@ def load_template(spec: str | None) -> Template:
     return Template(_label(path, "tpl"), fa, None, fa.with_data(mask))
 
 
-def load_atlas(spec: str, template: Template, table: Path | None = None) -> Atlas:
+def load_atlas(spec: str, template: Template) -> Atlas:
     """An atlas that lies on `template`. AAL and JHU are carried there; any other must have been drawn there."""
     if spec.upper() in EMBEDDED_ATLASES:
-        if table:
-            raise UsageError(f"The atlas {spec} has its own region names. Leave out the table {table}.")
         atlas = embedded_atlas(spec.upper())
         return atlas if template is embedded_template() else carry_atlas(atlas, embedded_template(), template)
-    path, own_table = templateflow.find_atlas(spec, template.name) if _is_name(spec) else (Path(spec), None)
+    path, table = templateflow.find_atlas(spec, template.name) if _is_name(spec) else (Path(spec), None)
     labels = _read_labels(path)
-    regions = _read_regions(table or own_table or _table_beside(path), path, labels)
+    regions = _read_regions(table or _table_beside(path), path, labels)
     description = {"Name": _stem(path), "Description": f"The labels of {path.name}.", "License": "That of the source"}
     atlas = Atlas(_label(path, "atlas"), labels, regions, description)
     near_brain = sample(smooth(template.mask, _TEMPLATE_SPACING_MM), labels.filled_points()) > _NEAR_BRAIN

@@ -25,7 +25,7 @@ _DIMMEST_B0 = 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class SeriesFile:
     header: Header
     gradients: Gradients
     metadata: dict[str, Any]
@@ -51,7 +51,7 @@ class Series:
         axis = self.header.affine[:3, self.phase_encoding.axis]
         return self.phase_encoding.sign * axis / np.linalg.norm(axis)
 
-    def opposes(self, other: "Series") -> bool:
+    def opposes(self, other: "SeriesFile") -> bool:
         mine, theirs = self.polarity, other.polarity
         return mine is not None and theirs is not None and float(mine @ theirs) < -0.5
 
@@ -118,10 +118,10 @@ def _gradients(dataset: Dataset, header: Header, required: bool) -> Gradients:
     return read_fsl_gradients(bval[-1], bvec[-1], header.affine, header.volumes)
 
 
-def read_series(dataset: Dataset, path: Path, *, needs_gradients: bool = True) -> Series:
+def read_series(dataset: Dataset, path: Path, *, needs_gradients: bool = True) -> SeriesFile:
     header, metadata = read_header(path), dataset.metadata(path)
     phase_encoding, slice_axis = (None, None) if dataset.is_preprocessed else _encodings(header, metadata)
-    return Series(header, _gradients(dataset, header, needs_gradients), metadata, phase_encoding, slice_axis)
+    return SeriesFile(header, _gradients(dataset, header, needs_gradients), metadata, phase_encoding, slice_axis)
 
 
 def read_magnitudes(path: Path) -> Image:
@@ -149,7 +149,7 @@ def _check_brightness(path: Path, image: Image, gradients: Gradients) -> None:
         )
 
 
-def load_run(series: Series) -> Run:
+def load_run(series: SeriesFile) -> Run:
     image, gradients = read_magnitudes(series.path), series.gradients
     if gradients.is_trace.any():
         kept = ~gradients.is_trace
@@ -158,6 +158,6 @@ def load_run(series: Series) -> Run:
     return Run(series.path.name, image, gradients, series.phase_encoding, series.slice_axis, series.partial_fourier)
 
 
-def load_epi(series: Series) -> Epi:
+def load_epi(series: SeriesFile) -> Epi:
     image = read_magnitudes(series.path)
     return Epi(image.with_data(image.data[..., series.gradients.is_b0].mean(axis=3)), series.phase_encoding)

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 
@@ -15,7 +14,7 @@ from bids_wmclass import __version__
 from bids_wmclass.atlases import embedded_atlas, tissue_maps
 from bids_wmclass.bids.files import PARTIAL_PREFIX, read_json, write_json, write_table, write_text
 from bids_wmclass.bids.gradient_files import write_fsl_gradients
-from bids_wmclass.bids.images import compressing, write_image
+from bids_wmclass.bids.images import compressing, to_nifti, write_image
 from bids_wmclass.compute import Array, chunks, thread_count, thread_map
 from bids_wmclass.dwi.gradients import Gradients
 from bids_wmclass.errors import OutputError
@@ -24,6 +23,7 @@ from bids_wmclass.simulate.cohort import Participant, draw_participants, scan_pa
 from bids_wmclass.simulate.phantom import DAMAGED_REGIONS, Phantom, build_phantom
 from bids_wmclass.simulate.scanner import Scan
 from bids_wmclass.simulate.settings import PROTOCOLS, CohortSettings
+from bids_wmclass.spatial import Image
 
 TRUTH = "sourcedata/truth.json"
 LESION = "sourcedata/lesion.nii.gz"
@@ -57,12 +57,8 @@ def _volumes(scan: Scan) -> Iterator[Array]:
 
 def _write_series(path: Path, scan: Scan) -> None:
     """A volume at a time, so that memory does not grow with their number."""
-    header = nib.Nifti1Header()
-    header.set_data_shape((*scan.grid.shape, scan.protocol.volumes))
-    header.set_data_dtype(np.int16)
-    header.set_qform(scan.grid.affine, "scanner")
-    header.set_sform(scan.grid.affine, "scanner")
-    header.set_xyzt_units("mm", "sec")
+    blank = np.broadcast_to(np.int16(0), (*scan.grid.shape, scan.protocol.volumes))
+    header = to_nifti(Image(blank, scan.grid.affine)).header
     with compressing(path) as stream:
         header.write_to(stream)
         for volume in _volumes(scan):

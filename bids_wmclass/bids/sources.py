@@ -9,14 +9,14 @@ from bids_wmclass.bids.dataset import Dataset, suffix_of
 from bids_wmclass.bids.fieldmaps import FIELDMAP_SUFFIXES, FieldMapFiles, find_fieldmap, load_fieldmap
 from bids_wmclass.bids.headers import Header, read_header
 from bids_wmclass.bids.names import filename_entities
-from bids_wmclass.bids.series import Series, load_epi, metadata_error, read_magnitudes, read_series
+from bids_wmclass.bids.series import SeriesFile, load_epi, metadata_error, read_magnitudes, read_series
 from bids_wmclass.dwi.scan import DistortionSources
 from bids_wmclass.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
 class SourceFiles:
-    epis: tuple[Series, ...] = ()
+    epis: tuple[SeriesFile, ...] = ()
     fieldmap: FieldMapFiles | None = None
     t1w: Header | None = None
 
@@ -39,7 +39,7 @@ def _listed(metadata: dict[str, Any], key: str) -> set[str]:
     return set(map(str, value if isinstance(value, list) else [value]))
 
 
-def _linked(dataset: Dataset, runs: Sequence[Series], images: Sequence[Path]) -> list[Path]:
+def _linked(dataset: Dataset, runs: Sequence[SeriesFile], images: Sequence[Path]) -> list[Path]:
     """B0FieldSource decides where a run has one, and IntendedFor otherwise."""
     session = _session(runs[0].path)
     identifiers = {name for run in runs for name in _listed(run.metadata, "B0FieldSource")}
@@ -77,7 +77,7 @@ def _t1w(session: str, images: Sequence[Path]) -> Path | None:
 
 
 def find_sources(
-    dataset: Dataset, runs: Sequence[Series], reversed_b0s: Sequence[Series], images: Sequence[Path]
+    dataset: Dataset, runs: Sequence[SeriesFile], reversed_b0s: Sequence[SeriesFile], images: Sequence[Path]
 ) -> SourceFiles:
     """`images` are all of the participant's."""
     own = {series.path for series in (*runs, *reversed_b0s)}

@@ -4,7 +4,6 @@ import csv
 import difflib
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -13,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_wmclass.bids.cells import MISSING_TEXT, NumberParser, clean_cell
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError, NoInputError
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 
@@ -26,14 +27,9 @@ MAX_FEATURE_CELLS = 250_000_000
 PARTICIPANT_KEY = ("participant_id", "participant", "subject_id", "subject")
 
 _HEADER_LINES = 50
-_MISSING_TEXT = frozenset({"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "-", "–", "—", ".", "?"})
-_MISSING_NUMBER = _MISSING_TEXT | {"none", "missing"}
-_AS_NAN = {spelling: "nan" for word in _MISSING_NUMBER for spelling in (word, word.upper(), word.title())}
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\ufffe\uffff")) | dict.fromkeys([*range(32), *range(127, 160)], " ")
 _SEPARATORS = dict.fromkeys(map(ord, " \xa0_-"))
 _BETWEEN_WORDS = re.compile(r"(?<=\w)[\s_-]+(?=\w)")
-_MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 _Row = tuple[int, list[str]]
 
@@ -43,19 +39,9 @@ def fold(text: str) -> str:
     return _BETWEEN_WORDS.sub("", text.strip().casefold())
 
 
-def listed(names: Iterable[object], most: int = 8) -> str:
-    """Names for a message."""
-    texts = [str(name) for name in names]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
-
-
 def without_prefix(identifier: str, entity: str = "sub") -> str:
     """`01` of `sub-01`, `SUB-01` or `01`."""
     return re.sub(rf"^{entity}-", "", identifier, flags=re.IGNORECASE)
-
-
-def _clean(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell if cell.isprintable() else cell.translate(_INVISIBLE)).strip()
 
 
 def _find_header(path: Path, lines: Sequence[str], keys: Sequence[str]) -> tuple[int, str]:
@@ -69,7 +55,7 @@ def _find_header(path: Path, lines: Sequence[str], keys: Sequence[str]) -> tuple
         for position in suspects:
             for delimiter in delimiters:
                 cells = lines[position].split(delimiter)
-                if any(fold(_clean(cell).strip('"')) in wanted for cell in cells):
+                if any(fold(clean_cell(cell).strip('"')) in wanted for cell in cells):
                     widths[position, delimiter] = len(cells)
         if widths:
             return max(widths, key=widths.__getitem__)
@@ -116,7 +102,7 @@ def _open_table(path: Path, key: str | Sequence[str], limit: int) -> tuple[list[
     _, header, delimiter = next(records)
     if len(header) > MAX_COLUMNS:
         raise DataError(f"{path} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}. Leave some out.")
-    names = ["" if _UNNAMED.fullmatch(name) else name for name in map(_clean, header)]
+    names = ["" if _UNNAMED.fullmatch(name) else name for name in map(clean_cell, header)]
     if repeated := [name for name, count in Counter(map(str.casefold, names)).items() if name and count > 1]:
         raise DataError(f"{path} has more than one column named {listed(repeated)}. Rename or remove the others.")
     folded = [fold(name) for name in names]
@@ -149,9 +135,9 @@ def read_table(path: Path, key: str | Sequence[str] = PARTICIPANT_KEY) -> pd.Dat
     """
     names, rows, delimiter = _open_table(path, key, MAX_TEXT_BYTES)
     named = [index for index, name in enumerate(names) if name]
-    cells = {line: [_clean(row[index]) for index in named] for line, row in rows}
+    cells = {line: [clean_cell(row[index]) for index in named] for line, row in rows}
     table = pd.DataFrame(
-        [[np.nan if cell.casefold() in _MISSING_TEXT else cell for cell in row] for row in cells.values()],
+        [[np.nan if cell.casefold() in MISSING_TEXT else cell for cell in row] for row in cells.values()],
         index=list(cells),
         columns=[names[index] for index in named],
         dtype=object,
@@ -162,7 +148,7 @@ def read_table(path: Path, key: str | Sequence[str] = PARTICIPANT_KEY) -> pd.Dat
 
 def find_column(table: pd.DataFrame, *names: str) -> str | None:
     """The table's own spelling of the first of these names that it has."""
-    for name in map(_clean, names):
+    for name in map(clean_cell, names):
         for same in (str.casefold, fold):
             if matches := [column for column in table.columns if same(column) == same(name)]:
                 return matches[0]
@@ -176,64 +162,9 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     return f" Did you mean {by_fold[close[0]]}?" if close else ""
 
 
-class _NumberParser:
-    """Numbers with a decimal point or a decimal comma, but one of the two throughout."""
-
-    def __init__(self, path: Path | str, delimiter: str) -> None:
-        self._path = path
-        self._example: dict[str, str] = {}
-        self._decimal = {"," if delimiter == ";" else "."}
-
-    def parse(self, line: int, names: Sequence[str], cells: list[str]) -> Array:
-        joined = "\0".join(cells)
-        plain = joined.replace(",", ".").replace("−", "-").split("\0") if "," in joined or "−" in joined else cells
-        try:
-            values = np.fromiter(map(float, map(_AS_NAN.get, plain, plain)), float, len(plain))
-        except ValueError:
-            values = np.array([self._one(text) for text in plain])
-        if len(values) != len(cells) or "_" in joined or np.isinf(values).any():
-            name, cell = next(
-                (name, cell)
-                for name, cell in zip(names, cells, strict=True)
-                if "_" in cell or np.isinf(self._one(cell.replace(",", ".").replace("−", "-")))
-            )
-            raise DataError(
-                f"{self._path}, line {line}, column {name}: '{cell.strip()[:40]}' is not a number. Write plain "
-                "numbers, without units or thousands separators, and n/a for a missing value."
-            )
-        for mark in ".,":
-            if mark in joined and not (mark in self._example and mark in self._decimal):
-                for index in np.flatnonzero(~np.isnan(values)).tolist():
-                    if mark in cells[index]:
-                        self._example.setdefault(mark, f"'{cells[index].strip()}' (line {line}, column {names[index]})")
-                        if not _MAYBE_THOUSANDS.fullmatch(cells[index]):
-                            self._decimal.add(mark)
-        return values
-
-    @staticmethod
-    def _one(text: str) -> float:
-        """Infinite for what is not a number."""
-        try:
-            return np.nan if _clean(text).casefold() in _MISSING_NUMBER else float(_clean(text))
-        except ValueError:
-            return np.inf
-
-    def check_marks(self) -> None:
-        if len(self._example) > 1:
-            raise DataError(
-                f"{self._path} has both {self._example['.']} and {self._example[',']}. "
-                "Use one decimal mark throughout, and no thousands separators."
-            )
-        for mark in self._example.keys() - self._decimal:
-            raise DataError(
-                f"{self._path}: in {self._example[mark]} the mark could be a decimal one or separate thousands. "
-                "Save the table with tabs and decimal points, and no thousands separators."
-            )
-
-
 def column_numbers(table: pd.DataFrame, column: str) -> pd.Series:
     """A column of a `read_table` result as floats. Text in it is an error that names the line."""
-    parser = _NumberParser(table.attrs["path"], table.attrs["delimiter"])
+    parser = NumberParser(table.attrs["path"], table.attrs["delimiter"])
     cells = table[column].fillna("")
     values = [parser.parse(line, [column], [cell])[0] for line, cell in zip(table.index, cells, strict=True)]
     parser.check_marks()
@@ -252,7 +183,7 @@ def read_features(path: Path, text_columns: Sequence[str] = ()) -> tuple[pd.Data
     features = [name for index, name in enumerate(names) if name and index not in textual]
     if not features:
         raise DataError(f"{path} has no feature columns. Give each feature a column beside participant_id.")
-    parser = _NumberParser(path, delimiter)
+    parser = NumberParser(path, delimiter)
     texts: dict[int, list[object]] = {}
     unnamed: set[int] = set()
 
@@ -260,8 +191,8 @@ def read_features(path: Path, text_columns: Sequence[str] = ()) -> tuple[pd.Data
         for line, cells in rows:
             if (len(texts) + 1) * len(features) > MAX_FEATURE_CELLS:
                 raise DataError(f"{path} has more than the limit of {MAX_FEATURE_CELLS:,} values. Leave some out.")
-            words = (_clean(cells[index]) for index in textual)
-            texts[line] = [np.nan if word.casefold() in _MISSING_TEXT else word for word in words]
+            words = (clean_cell(cells[index]) for index in textual)
+            texts[line] = [np.nan if word.casefold() in MISSING_TEXT else word for word in words]
             del cells[len(names) :]
             for index in set_aside:
                 if index < len(cells) and cells.pop(index).strip() and not names[index]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bids_wmclass.bids.names import filename_entities
-from bids_wmclass.bids.tables import listed
 from bids_wmclass.errors import NoInputError, UsageError
+from bids_wmclass.wording import listed
 
 NAME = re.compile(r"[A-Za-z0-9]+(-[A-Za-z0-9]+)?(_[a-z]+-[A-Za-z0-9]+)*")
 """A label, then any entities that narrow it down, as in `Schaefer2018_desc-100Parcels7Networks`."""

@@ -5,7 +5,8 @@ import argparse
 from bids_wmclass.bids.selection import Selection
 from bids_wmclass.cli import terminal
 from bids_wmclass.cli.group_options import group_settings
-from bids_wmclass.workflows.group import check_cohort, run_group_level
+from bids_wmclass.workflows.group import run_group_level
+from bids_wmclass.workflows.group_plan import check_cohort
 from bids_wmclass.workflows.references import ReferenceChoice, load_references
 from bids_wmclass.workflows.resources import Resources
 

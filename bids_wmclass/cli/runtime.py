@@ -30,7 +30,7 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VE
 def exit_code_of(command: Callable[[], int]) -> int:
     """Run a command, turning whatever stops it into one message and an exit code."""
     # Set before NumPy loads, or BLAS starts a thread for each core of the node.
-    os.environ.update(dict.fromkeys(_ONE_THREAD, "1"), NIPYPE_NO_ET="1", NO_ET="1")
+    os.environ.update(dict.fromkeys(_ONE_THREAD, "1"))
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return command()

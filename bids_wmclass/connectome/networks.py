@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bids_wmclass.compute import Array, chunks, kernel, thread_map
-from bids_wmclass.connectome.tracking import Streamlines, label_at, to_voxel
+from bids_wmclass.connectome.tracking import Streamlines
 from bids_wmclass.spatial import Image
-from bids_wmclass.spatial.interpolate import trilinear
+from bids_wmclass.spatial.affine import to_voxel
+from bids_wmclass.spatial.interpolate import label_at, trilinear
 
 _TASKS = 8
 

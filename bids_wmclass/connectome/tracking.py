@@ -8,8 +8,9 @@ from bids_wmclass.compute import Array, chunks, inlined, kernel, thread_map
 from bids_wmclass.connectome.settings import TrackingSettings
 from bids_wmclass.errors import DataError
 from bids_wmclass.spatial import Grid, Image, apply_affine, sample
+from bids_wmclass.spatial.affine import to_voxel
 from bids_wmclass.spatial.eigen import principal_direction, tensor_fa
-from bids_wmclass.spatial.interpolate import in_view, trilinear
+from bids_wmclass.spatial.interpolate import label_at, trilinear
 
 MAX_SEEDS = 5_000_000
 _SEEDS_PER_TASK = 2048
@@ -29,21 +30,6 @@ class Streamlines:
 
     def __getitem__(self, index: int) -> Array:
         return self.points[self.offsets[index] : self.offsets[index + 1]]
-
-
-@inlined
-def to_voxel(inverse: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
-    return (
-        inverse[0, 0] * x + inverse[0, 1] * y + inverse[0, 2] * z + inverse[0, 3],
-        inverse[1, 0] * x + inverse[1, 1] * y + inverse[1, 2] * z + inverse[1, 3],
-        inverse[2, 0] * x + inverse[2, 1] * y + inverse[2, 2] * z + inverse[2, 3],
-    )
-
-
-@inlined
-def label_at(labels: Array, i: float, j: float, k: float) -> int:
-    """The nearest voxel's value, or 0 outside the field of view."""
-    return labels[int(i + 0.5), int(j + 0.5), int(k + 0.5)] if in_view(labels.shape, i, j, k) else 0
 
 
 @inlined

@@ -11,11 +11,10 @@ import numpy as np
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.gradients import Gradients, fsl_frame
-from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.motion import Level, Motion
 from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.tensor import decompose, fit_tensor, tensor_volumes
-from bids_wmclass.spatial import Image, apply_affine, sample
+from bids_wmclass.spatial import Image, apply_affine, erode, sample
 
 _SEEDS = 2000
 _SEED_FRACTION = 0.25

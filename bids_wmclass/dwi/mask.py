@@ -13,7 +13,7 @@ from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.gradients import Gradients
 from bids_wmclass.dwi.voxels import mean_volume
 from bids_wmclass.errors import DataError
-from bids_wmclass.spatial import Image, smooth
+from bids_wmclass.spatial import Image, local_mean, smooth
 
 _SHADING_MM = 12.0
 _TISSUE_FRACTION = 0.5
@@ -33,17 +33,6 @@ def _ball(radius_mm: float, spacing: Array) -> Array:
 
 def _blurred(like: Image, data: Array, sigma_mm: float) -> Array:
     return smooth(like.with_data(data), sigma_mm).data
-
-
-def dilate(mask: Image, mm: float) -> Image:
-    """The mask grown by about this distance."""
-    # A flat edge's blur has fallen to 2.3% at two standard deviations.
-    return mask.with_data(mask.data | (_blurred(mask, mask.data, mm / 2) > 0.023))
-
-
-def erode(mask: Image, mm: float) -> Image:
-    """The mask shrunk by about this distance, but not from the edges of the field of view."""
-    return mask.with_data(~dilate(mask.with_data(~mask.data), mm).data)
 
 
 def largest_part(mask: Array) -> Array:
@@ -90,13 +79,6 @@ def _split_level(values: Array) -> float:
             break
         level = (values[above].mean() + values[~above].mean()) / 2
     return float(level)
-
-
-def local_mean(image: Image, inside: Array, sigma_mm: float) -> Array:
-    """The mean of nearby voxels in a mask. Far from the mask it becomes the mean of them all."""
-    trace = 1e-3
-    total, weight = (smooth(image.with_data(part), sigma_mm).data for part in (image.data * inside, inside))
-    return (total + trace * float(image.data[inside].mean())) / (weight + trace)
 
 
 def brain_mask(b0: Image, weighted: Image) -> Image:

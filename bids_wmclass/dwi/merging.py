@@ -8,7 +8,6 @@ import numpy as np
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion import estimate_distortion
 from bids_wmclass.dwi.gradients import B0_THRESHOLD
-from bids_wmclass.dwi.mask import dilate
 from bids_wmclass.dwi.motion import Motion
 from bids_wmclass.dwi.resampling import Resampler
 from bids_wmclass.dwi.scan import DistortionSources, Epi, Step
@@ -17,7 +16,7 @@ from bids_wmclass.dwi.single_run import TURNED_OFF, CleanRun
 from bids_wmclass.dwi.voxels import mean_volume
 from bids_wmclass.errors import DataError
 from bids_wmclass.registration import align_linear
-from bids_wmclass.spatial import Grid, Image, resample, smooth
+from bids_wmclass.spatial import Grid, Image, dilate, resample, smooth
 
 # Phase-encoding directions within 25° of each other distort alike.
 _SAME_DIRECTION = 0.9

@@ -6,7 +6,7 @@ import numpy as np
 
 from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.gradients import Gradients, check_gradients
-from bids_wmclass.dwi.mask import brain_mask, dilate, mean_images
+from bids_wmclass.dwi.mask import brain_mask, mean_images
 from bids_wmclass.dwi.merging import Placed, merge_runs, with_distortion
 from bids_wmclass.dwi.quality import MOTION_COLUMNS, displacement_summary, motion_table, neighbor_correlation
 from bids_wmclass.dwi.resampling import fill_unseen
@@ -14,7 +14,7 @@ from bids_wmclass.dwi.scan import DistortionSources, Preprocessed, PreprocessSet
 from bids_wmclass.dwi.series import to_ras, to_stored
 from bids_wmclass.dwi.single_run import CleanRun, clean_run
 from bids_wmclass.dwi.voxels import volume
-from bids_wmclass.spatial import Image
+from bids_wmclass.spatial import Image, dilate
 
 _NEAR_BRAIN_MM = 15.0
 

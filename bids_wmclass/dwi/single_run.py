@@ -9,13 +9,13 @@ from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.dwi.denoise import MIN_VOLUMES, denoise, noise_level, window_size
 from bids_wmclass.dwi.dropout import find_dropout, replace_dropout
 from bids_wmclass.dwi.gradient_check import judge_gradients
-from bids_wmclass.dwi.mask import dilate
 from bids_wmclass.dwi.motion import FINE_MM, Level, Motion, estimate_motion, refine_motion
 from bids_wmclass.dwi.scan import PreprocessSettings, Run, Step
 from bids_wmclass.dwi.series import Series, to_ras
 from bids_wmclass.dwi.unring import unring
 from bids_wmclass.dwi.voxels import mean_volume
 from bids_wmclass.errors import DataError
+from bids_wmclass.spatial import dilate
 
 TURNED_OFF = "Turned off."
 _AXIS_NAMES = ("left-right", "anterior-posterior", "inferior-superior")

@@ -2,15 +2,15 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bids_wmclass.bids.tables import find_column, fold, listed, read_table, suggestion
+from bids_wmclass.bids.tables import fold
 from bids_wmclass.errors import DataError, UsageError
+from bids_wmclass.group.exclusion_file import user_exclusions
 from bids_wmclass.group.labels import (
     Contrast,
     choose_contrasts,
@@ -19,9 +19,10 @@ from bids_wmclass.group.labels import (
     one_spelling,
     possible_typos,
 )
-from bids_wmclass.group.roster import PARTICIPANT, SESSION, SESSION_KEY, Roster, id_key
+from bids_wmclass.group.roster import PARTICIPANT, SESSION, Roster, id_key
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.learn.sample import MIN_PER_CLASS
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 
@@ -114,32 +115,6 @@ def _usual_sexes(name: str, values: pd.Series) -> pd.Series:
     return values.map(lambda value: _SEXES.get(label_key(value), value), na_action="ignore").astype(object)
 
 
-def _user_exclusions(path: Path, scans: pd.DataFrame, people: Sequence[str]) -> pd.Series:
-    table = read_table(path)
-    session, acquisition, reason = (find_column(table, *names) for names in (SESSION_KEY, ["acquisition"], ["reason"]))
-    known = {id_key(person) for person in people}
-    by_person = scans.groupby("person").groups
-    reasons = pd.Series("", index=scans.index, dtype=object)
-    for line, row in table.iterrows():
-        person, *rest = re.split("_(?=ses-|acq-)", id_key(row[PARTICIPANT]))
-        entities = dict(part.split("-", 1) for part in rest)
-        own = scans.loc[by_person.get(person, [])]
-        matches = own
-        for entity, column, given in (("ses", SESSION, session), ("acq", "acquisition", acquisition)):
-            if wanted := entities.get(entity) or (given and id_key(row[given], entity)):
-                matches = matches.loc[[id_key(label, entity) == wanted for label in matches[column]]]
-                if matches.empty and not own.empty:
-                    logger.warning("%s, line %d: %s has no scan %s-%s in this run.", path, line, person, entity, wanted)
-        if person not in known:
-            raise DataError(
-                f"{path}, line {line}: there is no participant '{row[PARTICIPANT]}'."
-                f"{suggestion(str(row[PARTICIPANT]), people)} Correct the ID or remove the line."
-            )
-        why = f": {row[reason]}" if reason and pd.notna(row[reason]) else ""
-        reasons[matches.index] = f"listed in {path.name}{why}"
-    return reasons
-
-
 def describe_scans(
     scans: pd.DataFrame, roster: Roster, settings: GroupSettings, unscanned: Mapping[str, str]
 ) -> Cohort:
@@ -166,7 +141,7 @@ def describe_scans(
     cohort = Cohort(scans.loc[order], covariates.reindex(order), confounds.loc[order], absent)
     if settings.exclude:
         people = [*roster.people.values(), *scans[PARTICIPANT], *unscanned]
-        cohort = cohort.without(_user_exclusions(settings.exclude, scans, people))
+        cohort = cohort.without(user_exclusions(settings.exclude, scans, people))
     return cohort
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from bids_wmclass.bids.tables import listed
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.cohort import Cohort
 from bids_wmclass.group.labels import Contrast, label_key
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 

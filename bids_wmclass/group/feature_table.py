@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_wmclass.bids.group_names import GroupFiles
-from bids_wmclass.bids.tables import fold, listed, read_features, read_table
+from bids_wmclass.bids.tables import fold, read_features, read_table
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError, OutputError
 from bids_wmclass.group.cohort import (
@@ -28,6 +28,7 @@ from bids_wmclass.group.roster import PARTICIPANT, SESSION, SESSION_KEY, Roster,
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.group.study import Study, check_contrasts
 from bids_wmclass.progress import Progress
+from bids_wmclass.wording import listed
 
 _MOST_MISSING_IN_A_ROW = 0.5
 

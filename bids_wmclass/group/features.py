@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bids_wmclass.bids.tables import listed
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 

@@ -1,8 +1,7 @@
 """What a study of scans has beyond a study of a table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,14 +9,6 @@ import pandas as pd
 from bids_wmclass.atlases import Atlas, Template
 from bids_wmclass.group.extraction import Networks
 from bids_wmclass.registration.study import StudyTemplate
-
-
-@dataclass(frozen=True, eq=False)
-class VoxelSpace:
-    template: StudyTemplate
-    members: int
-    write: Callable[[Path], None]
-    """Saves the template in a folder."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,4 +23,6 @@ class Imaging:
     networks: Networks
     regions: list[str]
     """Those that the networks were cut down to."""
-    space: VoxelSpace | None
+    template: StudyTemplate | None
+    """None unless an analysis uses voxels."""
+    template_members: int

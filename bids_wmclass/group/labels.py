@@ -11,9 +11,10 @@ from itertools import combinations
 import pandas as pd
 
 from bids_wmclass.bids.group_names import contrast_label
-from bids_wmclass.bids.tables import listed, suggestion
+from bids_wmclass.bids.tables import suggestion
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.settings import MAX_GROUPS
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,8 @@ from bids_wmclass import __version__, learn
 from bids_wmclass.group.extraction import WHITE_MATTER_FA, needs
 from bids_wmclass.group.imaging import Imaging
 from bids_wmclass.group.study import Finding, Study, main_analysis
-from bids_wmclass.reports.group_text import in_words, words
+from bids_wmclass.reports.group_text import words
+from bids_wmclass.wording import in_words
 
 _REFERENCES = {
     "Berrett et al., 2020": "The conditional permutation test for independence while controlling for confounders. "
@@ -82,12 +83,12 @@ def _images(study: Study, imaging: Imaging) -> Iterator[str]:
     if needs(analyses, "region"):
         atlas = imaging.wm_atlas.name
         yield f"Regional features were means in {atlas} regions{_ATLAS_CREDITS.get(atlas, '')} and their composites."
-    if imaging.space:
+    if imaging.template:
         group = study.settings.template_group
         members = f"of group {group}, which were not tested" if group else "drawn without regard to labels"
         yield (
             f"Voxel features were unsmoothed values where a minimal-deformation study template had FA above "
-            f"{WHITE_MATTER_FA}; it was built from {imaging.space.members} scans {members}."
+            f"{WHITE_MATTER_FA}; it was built from {imaging.template_members} scans {members}."
         )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from bids_wmclass import __version__, learn
 from bids_wmclass.bids.files import atomic, read_json, write_json
 from bids_wmclass.bids.group_names import GroupFiles, ModelFiles, saved_models
+from bids_wmclass.bids.study_template import write_template
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError, NoInputError
 from bids_wmclass.group.confounds import Coding, coding_of
@@ -66,8 +67,8 @@ def save_model(output: GroupFiles, study: Study, finding: Finding, imaging: Imag
     }
     with atomic(files.arrays) as partial, partial.open("wb") as stream:
         np.savez(stream, allow_pickle=False, **arrays, **own)
-    if imaging and imaging.space and needs([analysis], "voxel"):
-        imaging.space.write(files.template)
+    if imaging and imaging.template and needs([analysis], "voxel"):
+        write_template(files.template, imaging.template)
     performance = asdict(finding.result.metrics) | {"p_value": finding.test.p_value if finding.test else None}
     description = {
         "FormatVersion": MODEL_FORMAT,

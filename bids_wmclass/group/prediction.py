@@ -10,7 +10,6 @@ import pandas as pd
 from bids_wmclass import learn
 from bids_wmclass.bids.files import write_table
 from bids_wmclass.bids.group_names import GroupFiles
-from bids_wmclass.bids.tables import listed
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.cohort import IDENTITY, Cohort, log_exclusions, require_adjustments, scan_names
@@ -24,6 +23,7 @@ from bids_wmclass.group.roster import PARTICIPANT, Roster
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.group.study import site_keys
 from bids_wmclass.group.tabulation import stacked
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 

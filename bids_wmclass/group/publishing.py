@@ -14,9 +14,9 @@ from bids_wmclass import __version__
 from bids_wmclass.bids.files import read_json, write_json
 from bids_wmclass.bids.group_names import GroupFiles
 from bids_wmclass.bids.names import FORMAT_VERSION
-from bids_wmclass.bids.tables import listed
 from bids_wmclass.errors import OutputError
 from bids_wmclass.group.settings import GroupSettings
+from bids_wmclass.wording import listed
 
 logger = logging.getLogger(__name__)
 

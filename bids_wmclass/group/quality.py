@@ -10,10 +10,11 @@ import pandas as pd
 
 from bids_wmclass.bids.files import read_json
 from bids_wmclass.bids.names import FORMAT_VERSION, ScanFiles, sidecar
-from bids_wmclass.bids.tables import listed, read_table
+from bids_wmclass.bids.tables import read_table
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.cohort import IDENTITY, Cohort
 from bids_wmclass.group.settings import GroupSettings
+from bids_wmclass.wording import listed
 
 WORSE = {
     "mean_fd": 1,

@@ -16,13 +16,13 @@ from bids_wmclass.bids.tables import (
     column_numbers,
     find_column,
     fold,
-    listed,
     read_table,
     suggestion,
     without_prefix,
 )
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.labels import label_key, one_spelling
+from bids_wmclass.wording import listed
 
 PARTICIPANT = PARTICIPANT_KEY[0]
 SESSION_KEY = ("session_id", "session")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bids_wmclass.bids.names import ScanFiles, ScanId, started_scans
 from bids_wmclass.bids.selection import Selection
-from bids_wmclass.bids.tables import listed, read_table, without_prefix
+from bids_wmclass.bids.tables import read_table, without_prefix
 from bids_wmclass.errors import DataError, NoInputError, NoMatchError
 from bids_wmclass.group.cohort import IDENTITY, Cohort, describe_scans
 from bids_wmclass.group.confounds import ARTEFACTS
@@ -18,6 +18,7 @@ from bids_wmclass.group.labels import find_label
 from bids_wmclass.group.quality import WORSE, read_quality
 from bids_wmclass.group.roster import PARTICIPANT, Roster, id_key
 from bids_wmclass.group.settings import GroupSettings
+from bids_wmclass.wording import listed
 
 _NOT_RUN = "the participant level has not been run, or found no usable scan"
 _NONE_SELECTED = "no finished scan among the selected sessions and acquisitions"

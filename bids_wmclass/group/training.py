@@ -45,7 +45,7 @@ def _anatomy(
     study: Study, findings: list[Finding], imaging: Imaging, files: GroupFiles
 ) -> tuple[Anatomy, dict[str, pd.DataFrame]]:
     """Write the voxel maps, and gather what the report draws on brains."""
-    atlas, template = imaging.networks.atlas, imaging.space.template if imaging.space else None
+    atlas, template = imaging.networks.atlas, imaging.template
     maps = voxel_maps(study, findings, template) if template else {}
     if not (template and maps):
         return Anatomy(imaging.standard, atlas), {}

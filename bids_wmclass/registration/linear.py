@@ -11,7 +11,7 @@ from bids_wmclass.errors import DataError
 from bids_wmclass.registration.metrics import correlation, mutual_information
 from bids_wmclass.registration.optimise import minimise
 from bids_wmclass.registration.sampling import Probe
-from bids_wmclass.spatial import Image, apply_affine, sample, smooth
+from bids_wmclass.spatial import Image, about, apply_affine, sample, smooth
 
 Model = Literal["rigid", "affine"]
 MetricName = Literal["correlation", "mi"]
@@ -62,10 +62,8 @@ class LinearProblem:
 
         def matrix(parameters: Array) -> Array:
             shape = parameters[3:] / radius
-            change = np.eye(4)
-            change[:3, :3] = Rotation.from_rotvec(shape).as_matrix() if model == "rigid" else _stretch(shape)
-            change[:3, 3] = centre + parameters[:3] - change[:3, :3] @ centre
-            return start @ change
+            linear = Rotation.from_rotvec(shape).as_matrix() if model == "rigid" else np.eye(3) + shape.reshape(3, 3)
+            return start @ about(centre, linear, parameters[:3])
 
         def cost(parameters: Array) -> tuple[float, Array]:
             current = matrix(parameters)
@@ -82,10 +80,6 @@ class LinearProblem:
         origin = np.zeros(6 if model == "rigid" else 12)
         best, value = minimise(cost, origin, first_step=1.0, steps=steps, tolerance=tolerance_mm)
         return matrix(best), value
-
-
-def _stretch(shape: Array) -> Array:
-    return np.eye(3) + shape.reshape(3, 3)
 
 
 def _by_rotation(by_matrix: Array, vector: Array) -> Array:

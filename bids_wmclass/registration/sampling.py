@@ -4,6 +4,7 @@ import numpy as np
 
 from bids_wmclass.compute import Array, chunks, kernel, thread_map
 from bids_wmclass.spatial import Image
+from bids_wmclass.spatial.affine import to_voxel
 from bids_wmclass.spatial.interpolate import trilinear_slope
 
 _POINTS_PER_TASK = 1 << 15
@@ -12,10 +13,7 @@ _POINTS_PER_TASK = 1 << 15
 @kernel
 def _probe(data: Array, matrix: Array, points: Array, chosen: Array, values: Array, slopes: Array) -> None:
     for point in chosen:
-        px, py, pz = points[0, point], points[1, point], points[2, point]
-        x = matrix[0, 0] * px + matrix[0, 1] * py + matrix[0, 2] * pz + matrix[0, 3]
-        y = matrix[1, 0] * px + matrix[1, 1] * py + matrix[1, 2] * pz + matrix[1, 3]
-        z = matrix[2, 0] * px + matrix[2, 1] * py + matrix[2, 2] * pz + matrix[2, 3]
+        x, y, z = to_voxel(matrix, points[0, point], points[1, point], points[2, point])
         for channel in range(data.shape[3]):
             values[channel, point], dx, dy, dz = trilinear_slope(data, x, y, z, channel)
             for axis in range(3):

@@ -9,7 +9,7 @@ from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.registration.channels import Channels
 from bids_wmclass.registration.linear import LinearProblem, scatter_points
 from bids_wmclass.registration.metrics import correlation
-from bids_wmclass.spatial import Image, sample, smooth
+from bids_wmclass.spatial import Image, about, sample, smooth
 
 _ANGLES_DEGREES = (-50, -25, 0, 25, 50)
 _SHIFTS_MM = (-36, -18, 0, 18, 36)
@@ -29,19 +29,14 @@ def _poses(mask: Image, centre: Array) -> Array:
     pivots = points.mean(axis=0) + np.outer(_SHIFTS_MM, thinnest)
     turns = Rotation.from_euler("xyz", list(itertools.product(_ANGLES_DEGREES, repeat=3)), degrees=True).as_matrix()
     linear = np.concatenate([size * turns for size in _SIZES])
-    poses = np.tile(np.eye(4), (len(pivots), len(linear), 1, 1))
-    poses[..., :3, :3] = linear
-    poses[..., :3, 3] = centre - np.einsum("rij,pj->pri", linear, pivots)
-    return poses.reshape(-1, 4, 4)
+    return np.concatenate([about(pivot, linear, centre - pivot) for pivot in pivots])
 
 
 def _overturned(pose: Array, centre: Array) -> list[Array]:
     """The pose after a half turn about each of the template's axes, with a few nods."""
     nods = Rotation.from_euler("x", [[angle] for angle in _ANGLES_DEGREES[1:-1]], degrees=True).as_matrix()
-    turns = np.tile(np.eye(4), (3 * len(nods), 1, 1))
-    turns[:, :3, :3] = [nod @ np.diag(signs) for signs in 2 * np.eye(3) - 1 for nod in nods]
-    turns[:, :3, 3] = centre - turns[:, :3, :3] @ centre
-    return list(turns @ pose)
+    turns = np.array([nod @ np.diag(signs) for signs in 2 * np.eye(3) - 1 for nod in nods])
+    return list(about(centre, turns) @ pose)
 
 
 def find_affine(scan: Channels, template: Channels) -> tuple[Array, bool]:

@@ -1,17 +1,14 @@
-"""Dense transforms, their inverses, and their files."""
+"""Dense transforms and their inverses."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
-import nibabel as nib
 import numpy as np
 
 from bids_wmclass.compute import Array, chunks, inlined, kernel, thread_map
-from bids_wmclass.errors import DataError
 from bids_wmclass.spatial import Grid, Image, apply_affine, sample
 from bids_wmclass.spatial.interpolate import trilinear_slope
 
-_RAS_TO_LPS = np.array([-1, -1, 1], dtype=np.float32)
 _STEPS_PER_MM = 256
 _FIT_STRIDE = 5
 _POINTS_PER_TASK = 1 << 15
@@ -94,22 +91,6 @@ class Warp:
         voxels = Grid(grid.shape, to_voxels @ grid.affine).points().reshape(-1, 3)
         thread_map(lambda part: _invert(rest, voxels[part]), chunks(len(voxels), _POINTS_PER_TASK))
         return Warp.to_points(grid, apply_affine(self.grid.affine, voxels).reshape(*grid.shape, 3))
-
-    def to_nifti(self) -> nib.Nifti1Image:
-        """An ITK displacement field: LPS vectors on the fifth axis."""
-        nifti = nib.Nifti1Image((self.displacement.data * _RAS_TO_LPS)[:, :, :, None], self.grid.affine)
-        nifti.set_qform(self.grid.affine, "scanner")
-        nifti.set_sform(self.grid.affine, "scanner")
-        nifti.header.set_intent("vector")
-        nifti.header.set_xyzt_units("mm")
-        return nifti
-
-    @classmethod
-    def from_nifti(cls, nifti: nib.Nifti1Image) -> "Warp":
-        if nifti.shape[3:] != (1, 3):
-            raise DataError(f"An image of shape {nifti.shape} is not an ITK displacement field. Register again.")
-        vectors = np.asarray(nifti.dataobj, dtype=np.float32)[:, :, :, 0] * _RAS_TO_LPS
-        return cls(Image(np.ascontiguousarray(vectors), nifti.affine))
 
 
 @inlined

@@ -17,11 +17,10 @@ from bids_wmclass.atlases import Atlas, Template, readable_name
 from bids_wmclass.compute import Array
 from bids_wmclass.registration.study import StudyTemplate
 from bids_wmclass.reports.group_figures import GREY, Drawing, by_region
-from bids_wmclass.reports.slices import AXIAL, CORONAL, IN_PLANE, SAGITTAL, Views, grey
+from bids_wmclass.reports.slices import AXIAL, CORONAL, IN_PLANE, SAGITTAL, SIDES, Views, grey
 from bids_wmclass.spatial import Grid, Image, apply_affine, resample
 
 _GLASS_MM = 2.0
-_SIDES = {SAGITTAL: "PA", CORONAL: "LR", AXIAL: "LR"}
 _SLICES = 5
 _WHITE_FA = 0.9
 _REGION_COLOURS = ListedColormap(colormaps["YlOrRd"](np.linspace(0.25, 0.95, 64)))
@@ -68,7 +67,7 @@ def regions(selected: pd.DataFrame, anatomy: Anatomy, most: int) -> Drawing:
         for rank, centre in reversed(list(enumerate(centres, 1))):
             outline = [withStroke(linewidth=2.5, foreground="white")]
             axes.text(*centre[list(IN_PLANE[view])], rank, ha="center", va="center", path_effects=outline, zorder=4)
-        for x, side in zip((0.04, 0.96), _SIDES[view], strict=True):
+        for x, side in zip((0.04, 0.96), SIDES[view], strict=True):
             axes.text(x, 0.96, side, transform=axes.transAxes, ha="center", va="center", weight="bold")
         axes.set_axis_off()
     bar = ScalarMappable(scale, _REGION_COLOURS)

@@ -1,12 +1,12 @@
 """The group report's plain sentences."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from bids_wmclass.atlases import readable_name
+from bids_wmclass.wording import in_words
 
 SIGNIFICANCE = 0.05
 BASELINE_MARGIN = 0.05
@@ -41,10 +41,6 @@ def word(name: str) -> str:
 
 def region_names(cell: str) -> str:
     return "; ".join(map(readable_name, cell.split("; ")))
-
-
-def in_words(names: Sequence[str], last: str = "and") -> str:
-    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def words(cell: str) -> str:

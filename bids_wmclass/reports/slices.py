@@ -9,13 +9,13 @@ from PIL import ImageDraw, ImageFont
 from PIL.Image import Image as Picture
 
 from bids_wmclass.compute import Array
-from bids_wmclass.spatial import Image, apply_affine, sample
+from bids_wmclass.spatial import Image, sample
 
 WIDTH = 1320
 SAGITTAL, CORONAL, AXIAL = range(3)
 IN_PLANE = {SAGITTAL: (1, 2), CORONAL: (0, 2), AXIAL: (0, 1)}
 """The world axes that run rightward and upward in the picture."""
-_SIDES = {SAGITTAL: "PA", CORONAL: "LR", AXIAL: "LR"}
+SIDES = {SAGITTAL: "PA", CORONAL: "LR", AXIAL: "LR"}
 _FLATTER = 0.8
 
 Cut = tuple[int, float]
@@ -40,8 +40,7 @@ class Views:
 
     @classmethod
     def around(cls, mask: Image) -> "Views":
-        points = apply_affine(mask.affine, np.argwhere(mask.data).astype(float))
-        return cls(points.min(axis=0), points.max(axis=0))
+        return cls(*mask.world_bounds())
 
     @property
     def tile(self) -> int:
@@ -78,8 +77,8 @@ class Views:
         picture, top = Pillow.fromarray((np.clip(colours, 0, 1) * 255).astype(np.uint8)), 0
         for row in self.rows:
             for column, (axis, _) in enumerate(row):
-                write(picture, (column * self.tile + 12, top + 6), _SIDES[axis][0], "la")
-                write(picture, ((column + 1) * self.tile - 12, top + 6), _SIDES[axis][1], "ra")
+                write(picture, (column * self.tile + 12, top + 6), SIDES[axis][0], "la")
+                write(picture, ((column + 1) * self.tile - 12, top + 6), SIDES[axis][1], "ra")
             top += self.height(row)
         return picture
 

@@ -11,7 +11,7 @@ from bids_wmclass.errors import DataError
 from bids_wmclass.simulate.head import WHITE_B0_SIGNAL, Head
 from bids_wmclass.simulate.phantom import HEAD_CENTRE
 from bids_wmclass.simulate.settings import Protocol
-from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample
+from bids_wmclass.spatial import Grid, Image, about, apply_affine, resample, sample
 
 _SIGNAL_LEFT_IN_DROPOUT = 0.3
 _TENSOR_B_VALUE, _TENSOR_DIRECTIONS = 1000.0, 20
@@ -20,10 +20,7 @@ _T1W_SHAPE, _T1W_VOXEL_MM, _T1W_NOISE = (160, 192, 160), (1.2, 1.2, 1.2), 20.0
 
 def rigid(degrees: Array, millimetres: Array) -> Array:
     """A 4 x 4 turn by a rotation vector about the middle of the head, then a translation."""
-    matrix = np.eye(4)
-    matrix[:3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
-    matrix[:3, 3] = HEAD_CENTRE - matrix[:3, :3] @ HEAD_CENTRE + millimetres
-    return matrix
+    return about(HEAD_CENTRE, Rotation.from_rotvec(degrees, degrees=True).as_matrix(), millimetres)
 
 
 def centred_grid(shape: tuple[int, int, int], voxel_mm: tuple[float, float, float]) -> Grid:

@@ -1,7 +1,9 @@
 """Images with their affines, interpolation and smoothing."""
 
-from bids_wmclass.spatial.image import Grid, Image, apply_affine
+from bids_wmclass.spatial.affine import about, apply_affine
+from bids_wmclass.spatial.image import Grid, Image
 from bids_wmclass.spatial.interpolate import resample, sample
+from bids_wmclass.spatial.masks import dilate, erode, local_mean
 from bids_wmclass.spatial.smooth import smooth
 
-__all__ = ["Grid", "Image", "apply_affine", "resample", "sample", "smooth"]
+__all__ = ["Grid", "Image", "about", "apply_affine", "dilate", "erode", "local_mean", "resample", "sample", "smooth"]

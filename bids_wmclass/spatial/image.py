@@ -5,16 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_wmclass.compute import Array
-
-
-def apply_affine(affine: Array, points: Array) -> Array:
-    """Map points (..., 3), keeping single precision where they have it."""
-    matrix = affine.astype(np.result_type(points.dtype, np.float32))
-    moved = points.reshape(-1, 3) @ matrix[:3, :3].T.copy()
-    # NumPy is slow to broadcast along an axis of three.
-    for axis in range(3):
-        moved[:, axis] += matrix[axis, 3]
-    return moved.reshape(points.shape)
+from bids_wmclass.spatial.affine import apply_affine
 
 
 @dataclass(frozen=True, eq=False)

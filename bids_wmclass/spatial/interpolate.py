@@ -3,7 +3,8 @@
 import numpy as np
 
 from bids_wmclass.compute import Array, chunks, inlined, kernel, thread_map
-from bids_wmclass.spatial.image import Grid, Image, apply_affine
+from bids_wmclass.spatial.affine import apply_affine
+from bids_wmclass.spatial.image import Grid, Image
 
 _POINTS_PER_TASK = 1 << 17
 
@@ -103,3 +104,9 @@ def resample(
     """The image on `grid`. `to_image` is a 4 x 4 map from the grid's world to the image's."""
     placed = grid if to_image is None else Grid(grid.shape, to_image @ grid.affine)
     return Image(sample(image, placed.points(), nearest=nearest, fill=fill), grid.affine)
+
+
+@inlined
+def label_at(labels: Array, i: float, j: float, k: float) -> int:
+    """The nearest voxel's value, or 0 outside the field of view."""
+    return labels[int(i + 0.5), int(j + 0.5), int(k + 0.5)] if in_view(labels.shape, i, j, k) else 0

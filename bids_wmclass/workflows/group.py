@@ -1,130 +1,41 @@
 """The group level: from finished scans to results, or to a saved model's predictions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from bids_wmclass.atlases import Template
 from bids_wmclass.bids.group_names import GroupFiles
-from bids_wmclass.bids.names import ScanFiles
 from bids_wmclass.bids.selection import Selection
-from bids_wmclass.bids.tables import listed
+from bids_wmclass.bids.study_template import read_template
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError, UsageError
 from bids_wmclass.group import cohort as cohorts
 from bids_wmclass.group import extraction, prediction, quality
-from bids_wmclass.group.cohort import Cohort
 from bids_wmclass.group.extraction import Networks, needs
 from bids_wmclass.group.features import FeatureSet, dropped_table, feature_faults, gap_faults
-from bids_wmclass.group.imaging import Imaging, VoxelSpace
-from bids_wmclass.group.models import SavedModel, load_models
+from bids_wmclass.group.imaging import Imaging
+from bids_wmclass.group.models import SavedModel
 from bids_wmclass.group.outcome import Outcome
 from bids_wmclass.group.publishing import claimed, collected_warnings
-from bids_wmclass.group.scans import Candidates, draw_members, find_candidates, set_aside_members
 from bids_wmclass.group.settings import GroupSettings
-from bids_wmclass.group.study import Study, check_contrasts
+from bids_wmclass.group.study import Study
 from bids_wmclass.group.training import train
 from bids_wmclass.progress import Progress
 from bids_wmclass.registration.study import StudyTemplate
-from bids_wmclass.workflows.references import References, identity
+from bids_wmclass.wording import listed
+from bids_wmclass.workflows.group_plan import GroupPlan, plan_group
+from bids_wmclass.workflows.references import References
 from bids_wmclass.workflows.resources import Resources
-from bids_wmclass.workflows.template import normalise_scans, read_template, study_template, write_template
+from bids_wmclass.workflows.template import normalise_scans, study_template
 
 _BYTES_PER_VOXEL_VALUE = 20  # five copies in single precision, from the files to a training fold
 _KINDS = {"network": "network features", "region": "regional features", "voxel": "voxels"}
 
 
-@dataclass(frozen=True, eq=False)
-class _Plan:
-    """A checked cohort. Nothing has been computed or written yet."""
-
-    settings: GroupSettings
-    candidates: Candidates
-    cohort: Cohort
-    records: Mapping[str, Mapping[str, Any]]
-    processing: Mapping[str, Any]
-    members: Sequence[ScanFiles] = ()
-    models: Sequence[SavedModel] = ()
-
-    @property
-    def scans(self) -> list[ScanFiles]:
-        return self.candidates.of(self.cohort.included)
-
-
-def _needed_references(references: References, analyses: Sequence[str]) -> dict[str, str]:
-    """As the participant level records them."""
-    needed = {"template": identity(references.template)}
-    if needs(analyses, "network"):
-        needed[f"networks-{references.atlas.name}"] = identity(references.atlas)
-    if needs(analyses, "region"):
-        needed[f"regions-{references.wm_atlas.name}"] = identity(references.wm_atlas)
-    return needed
-
-
-def _plan_training(candidates: Candidates, references: References, settings: GroupSettings) -> _Plan:
-    cohort = cohorts.label_scans(candidates.cohort(settings), candidates.roster, settings)
-    cohort = quality.exclude_failures(cohort, candidates.quality, settings, needs(settings.analyses, "network"))
-    cohort = cohorts.choose_visits(cohorts.require_adjustments(cohort, settings), settings)
-    if settings.template_group and needs(settings.analyses, "voxel"):
-        cohort, members = set_aside_members(cohort, candidates.roster, settings)
-        cohort = cohorts.keep_contrasted(cohort)
-    else:
-        cohort = cohorts.keep_contrasted(cohort)
-        members = draw_members(cohort.included, settings.template_scans, settings.seed)
-    cohorts.log_exclusions(cohort)
-    check_contrasts(cohort, settings)
-    records = quality.read_records(candidates.of(cohort.included))
-    everyone = records | quality.read_records(candidates.of(members))
-    processing = quality.shared_settings(everyone, _needed_references(references, settings.analyses))
-    return _Plan(settings, candidates, cohort, records, processing, candidates.of(members))
-
-
-def _plan_prediction(candidates: Candidates, references: References, settings: GroupSettings, folder: Path) -> _Plan:
-    models = prediction.chosen_models(load_models(folder, of_images=True), settings)
-    settings = prediction.settings_for(models, settings)
-    prediction.require_columns(candidates.roster, settings)
-    tracks = needs(settings.analyses, "network")
-    cohort = quality.exclude_failures(candidates.cohort(settings), candidates.quality, settings, tracks)
-    cohort = prediction.ready_to_predict(cohort, settings)
-    records = quality.read_records(candidates.of(cohort.included))
-    processing = quality.shared_settings(records, _needed_references(references, settings.analyses))
-    for model in models:
-        used = partial(_used_settings, analysis=model.analysis)
-        quality.require_same_processing(model.files.folder, used(model.processing or {}), used(processing))
-    return _Plan(settings, candidates, cohort, records, processing, models=models)
-
-
-def _used_settings(processing: Mapping[str, Any], analysis: str) -> dict[str, Any]:
-    """Without the atlases that this analysis does not use."""
-    unused = tuple(f"{source}s-" for source in ("network", "region") if not needs([analysis], source))
-    return {name: value for name, value in processing.items() if not name.startswith(unused)}
-
-
-def _plan(
-    bids_dir: Path, output_dir: Path, selection: Selection, references: References, settings: GroupSettings
-) -> _Plan:
-    candidates = find_candidates(bids_dir, output_dir, selection, labelled=not settings.apply_model)
-    if settings.apply_model:
-        return _plan_prediction(candidates, references, settings, settings.apply_model)
-    return _plan_training(candidates, references, settings)
-
-
-def check_cohort(
-    bids_dir: Path, output_dir: Path, selection: Selection, references: References, settings: GroupSettings
-) -> Outcome:
-    """Every check that needs no computing, and what would be done with each scan."""
-    cohort = _plan(bids_dir, output_dir, selection, references, settings).cohort
-    table = pd.concat([cohort.scans, cohort.unscanned], ignore_index=True).fillna("")
-    action = table.reason.map(lambda reason: f"leave out: {reason}" if reason else "use")
-    return Outcome(pd.DataFrame({"scan": cohorts.scan_names(table), "group": table.group, "action": action}))
-
-
-def _require_memory(plan: _Plan, template: Template, resources: Resources) -> None:
+def _require_memory(plan: GroupPlan, template: Template, resources: Resources) -> None:
     """Refuse now what would be killed after hours of alignment."""
     values = extraction.white_matter(template).sum() * len(extraction.map_measures(plan.settings.analyses))
     needed_gb = _BYTES_PER_VOXEL_VALUE * values * len(plan.cohort.included) / 2**30
@@ -136,7 +47,7 @@ def _require_memory(plan: _Plan, template: Template, resources: Resources) -> No
 
 
 def _voxels(
-    plan: _Plan, template: StudyTemplate, files: GroupFiles, resources: Resources, progress: Progress
+    plan: GroupPlan, template: StudyTemplate, files: GroupFiles, resources: Resources, progress: Progress
 ) -> FeatureSet:
     paths = normalise_scans(plan.scans, template, files.templates, resources, progress)
     measures = extraction.map_measures(plan.settings.analyses)
@@ -144,7 +55,7 @@ def _voxels(
 
 
 def _train(
-    plan: _Plan,
+    plan: GroupPlan,
     references: References,
     files: GroupFiles,
     resources: Resources,
@@ -152,7 +63,7 @@ def _train(
     warnings: list[str],
 ) -> Outcome:
     settings, groups = plan.settings, plan.cohort.included.group.to_numpy(str)
-    networks, regions, space = Networks(plan.scans, references.atlas), [], None
+    networks, regions, template = Networks(plan.scans, references.atlas), [], None
     sources: dict[str, FeatureSet] = {}
     dropped = []
     if needs(settings.analyses, "network"):
@@ -164,7 +75,6 @@ def _train(
         sources["region"] = extraction.regional_features(plan.scans, references.wm_atlas)
     if needs(settings.analyses, "voxel"):
         template = study_template(plan.members, references.template, files.templates, resources, progress)
-        space = VoxelSpace(template, len(plan.members), partial(write_template, template=template))
         sources["voxel"] = _voxels(plan, template, files, resources, progress)
     if settings.prepare_only:
         return Outcome(cohorts.cohort_table(plan.cohort))
@@ -176,11 +86,23 @@ def _train(
     features = lru_cache(1)(partial(extraction.analysis_features, sources=sources))
     study = Study(plan.cohort, features, pd.concat(dropped), settings, files.cache, progress)
     table, steps = quality.quality_table(plan.cohort, plan.candidates.quality), quality.steps_done(plan.records)
-    imaging = Imaging(table, plan.processing, steps, references.template, references.wm_atlas, networks, regions, space)
+    imaging = Imaging(
+        table,
+        plan.processing,
+        steps,
+        references.template,
+        references.wm_atlas,
+        networks,
+        regions,
+        template,
+        len(plan.members),
+    )
     return train(study, files, warnings, imaging)
 
 
-def _apply(plan: _Plan, references: References, files: GroupFiles, resources: Resources, progress: Progress) -> Outcome:
+def _apply(
+    plan: GroupPlan, references: References, files: GroupFiles, resources: Resources, progress: Progress
+) -> Outcome:
     networks = cache(Networks(plan.scans, references.atlas).features)
     regional = cache(partial(extraction.regional_features, plan.scans, references.wm_atlas))
     voxels: dict[str, FeatureSet] = {}
@@ -218,7 +140,7 @@ def run_group_level(
 ) -> Outcome:
     files = GroupFiles.of_derivatives(output_dir)
     with claimed(files.applied if settings.apply_model else files, settings), collected_warnings() as warnings:
-        plan = _plan(bids_dir, output_dir, selection, references, settings)
+        plan = plan_group(bids_dir, output_dir, selection, references, settings)
         _require_memory(plan, references.template, resources)
         if plan.models:
             return _apply(plan, references, files, resources, progress)

@@ -14,11 +14,12 @@ from bids_wmclass.bids.selection import Selection
 from bids_wmclass.errors import DataError
 from bids_wmclass.progress import Progress
 from bids_wmclass.reports.participant import participant_page, shows_failure
-from bids_wmclass.workflows.engine import Failure, Task, run_chains
+from bids_wmclass.workflows.chains import run_chains
 from bids_wmclass.workflows.job import Job, ParticipantSettings
 from bids_wmclass.workflows.plan import memory_gb, pending_tasks
 from bids_wmclass.workflows.references import load_references
 from bids_wmclass.workflows.resources import Resources
+from bids_wmclass.workflows.task import Failure, Task
 
 logger = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from bids_wmclass.bids.series import Series
+from bids_wmclass.bids.series import SeriesFile
 from bids_wmclass.workflows import stages
-from bids_wmclass.workflows.engine import Task
 from bids_wmclass.workflows.job import Findings, Job, Outputs
 from bids_wmclass.workflows.records import Record, fingerprint, is_current, read_records, withdraw, write_record
 from bids_wmclass.workflows.references import identity, load_references
 from bids_wmclass.workflows.report_stage import report_stage
+from bids_wmclass.workflows.task import Task
 
 _BASE_GB = 0.8
 _BYTES_PER_VALUE = 10
@@ -42,7 +42,7 @@ def _stages(job: Job) -> list[Stage]:
     ]
 
 
-def _describe(series: Series) -> list[Any]:
+def _describe(series: SeriesFile) -> list[Any]:
     gradients, encoding = series.gradients, series.phase_encoding and asdict(series.phase_encoding)
     table = [gradients.bvals.tolist(), (gradients.vectors.round(6) + 0.0).tolist()]
     return [*table, encoding, series.slice_axis, series.partial_fourier]

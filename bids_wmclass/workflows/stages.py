@@ -4,8 +4,7 @@ Reading back what was written makes a resumed run give exactly a clean run's num
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,12 @@ from bids_wmclass.atlases import Atlas, readable_name
 from bids_wmclass.atlases.regional import MIN_COVERAGE, regional_table
 from bids_wmclass.bids.files import write_json
 from bids_wmclass.bids.gradient_files import read_fsl_gradients, write_fsl_gradients
-from bids_wmclass.bids.images import open_nifti, read_image, write_nifti
+from bids_wmclass.bids.images import read_image
 from bids_wmclass.bids.names import NETWORK_MEASURES, TENSOR_SCALARS, atlas_description, with_extension
 from bids_wmclass.bids.series import load_run
 from bids_wmclass.bids.sources import load_sources
-from bids_wmclass.bids.tables import listed
 from bids_wmclass.bids.tractogram import read_tractogram, write_tractogram
+from bids_wmclass.bids.warps import read_warp, write_warp
 from bids_wmclass.connectome.networks import build_networks
 from bids_wmclass.connectome.tracking import track
 from bids_wmclass.dwi.preprocess import preprocess
@@ -28,6 +27,7 @@ from bids_wmclass.dwi.tensor import fit_tensor, tensor_scalars
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.registration import Warp, region_coverage, register
 from bids_wmclass.spatial import Image
+from bids_wmclass.wording import listed
 from bids_wmclass.workflows.job import Findings, Job, Outputs
 from bids_wmclass.workflows.references import load_references
 
@@ -42,11 +42,6 @@ def _units(parameter: str) -> dict[str, str]:
 
 def _read_maps(job: Job, parameters: tuple[str, ...]) -> dict[str, Image]:
     return {parameter: read_image(job.files.tensor_map(parameter)) for parameter in parameters}
-
-
-def _read_warp(path: Path) -> Warp:
-    with open_nifti(path) as nifti:
-        return Warp.from_nifti(nifti)
 
 
 def _motion_warnings(result: Preprocessed) -> Iterator[str]:
@@ -110,7 +105,7 @@ def register_stage(job: Job, out: Outputs) -> Findings:
     result = register(maps["fa"], maps["md"], mask, template)
     out.sources = [files.tensor_map("fa"), files.tensor_map("md"), files.mask]
     for spaces, warp in ((("dwi", template.name), result.to_template), ((template.name, "dwi"), result.to_scan)):
-        write_nifti(files.transform(*spaces), warp.to_nifti())
+        write_warp(files.transform(*spaces), warp)
         out.describe(files.transform(*spaces), Description="An ITK displacement field that includes the affine part.")
     for parameter, image in maps.items():
         path = files.tensor_map(parameter, template.name)
@@ -136,12 +131,22 @@ def track_stage(job: Job, out: Outputs) -> Findings:
     return Findings({"streamlines": len(streamlines)}, [Step("tracking", True, detail)], few)
 
 
-def _place_atlas(job: Job, out: Outputs, atlas: Atlas, mask: Image) -> tuple[Image, dict[int, float], list[str]]:
-    """The labels on the scan, each region's coverage, and a warning about those that are missing."""
+@dataclass(frozen=True, eq=False)
+class _PlacedAtlas:
+    labels: Image
+    mask: Image
+    to_template: Warp
+    coverage: dict[int, float]
+    warnings: list[str]
+
+
+def _place_atlas(job: Job, out: Outputs, atlas: Atlas) -> _PlacedAtlas:
+    """Write the labels on the scan, and find how much of each region the scan covers."""
     files, space = job.files, load_references(job.settings.references).template.name
-    labels = _read_warp(files.transform(space, "dwi")).apply_labels(atlas.labels)
+    mask, to_template = read_image(files.mask, bool), read_warp(files.transform("dwi", space))
+    labels = read_warp(files.transform(space, "dwi")).apply_labels(atlas.labels)
     labels = labels.with_data(labels.data * mask.data)
-    coverage = region_coverage(atlas, _read_warp(files.transform("dwi", space)), mask)
+    coverage = region_coverage(atlas, to_template, mask)
     out.sources = [files.transform(space, "dwi"), files.mask]
     out.image(files.labels(atlas.name), labels)
     names = pd.DataFrame({"index": list(atlas.regions), "name": list(atlas.regions.values())})
@@ -151,15 +156,15 @@ def _place_atlas(job: Job, out: Outputs, atlas: Atlas, mask: Image) -> tuple[Ima
     coverage = {label: share if present[label] else 0.0 for label, share in coverage.items()}
     missing = [readable_name(name) for label, name in atlas.regions.items() if coverage[label] < MIN_COVERAGE]
     warning = f"The scan does not cover {len(missing)} {atlas.name} regions, which are n/a: {listed(missing)}."
-    return labels, coverage, [warning] * bool(missing)
+    return _PlacedAtlas(labels, mask, to_template, coverage, [warning] * bool(missing))
 
 
 def networks_stage(job: Job, out: Outputs) -> Findings:
     files, atlas = job.files, load_references(job.settings.references).atlas
-    labels, coverage, warnings = _place_atlas(job, out, atlas, read_image(files.mask, bool))
+    placed, streamlines = _place_atlas(job, out, atlas), read_tractogram(files.tractogram)
     maps, endpoints = _read_maps(job, NETWORK_MEASURES[1:]), job.settings.edges == "endpoints"
-    networks = build_networks(read_tractogram(files.tractogram), labels, list(atlas.regions), maps, endpoints=endpoints)
-    missing = np.array([coverage[label] < MIN_COVERAGE for label in atlas.regions])
+    networks = build_networks(streamlines, placed.labels, list(atlas.regions), maps, endpoints=endpoints)
+    missing = np.array([placed.coverage[label] < MIN_COVERAGE for label in atlas.regions])
     out.sources = [files.tractogram, files.labels(atlas.name), *map(files.tensor_map, maps)]
     for measure, matrix in networks.items():
         matrix[missing] = matrix[:, missing] = np.nan
@@ -167,15 +172,14 @@ def networks_stage(job: Job, out: Outputs) -> Findings:
         out.table(
             files.network(atlas.name, measure), table, RelationshipMeasure=measure, Directed=False, **_units(measure)
         )
-    return Findings(warnings=warnings)
+    return Findings(warnings=placed.warnings)
 
 
 def regions_stage(job: Job, out: Outputs) -> Findings:
     files, atlas = job.files, load_references(job.settings.references).wm_atlas
-    mask = read_image(files.mask, bool)
-    labels, coverage, warnings = _place_atlas(job, out, atlas, mask)
+    placed, maps = _place_atlas(job, out, atlas), _read_maps(job, TENSOR_SCALARS)
     transform = files.transform("dwi", load_references(job.settings.references).template.name)
     out.sources = [files.labels(atlas.name), transform, *map(files.tensor_map, TENSOR_SCALARS)]
-    table = regional_table(atlas, labels, _read_maps(job, TENSOR_SCALARS), mask, coverage, _read_warp(transform).move)
+    table = regional_table(atlas, placed.labels, maps, placed.mask, placed.coverage, placed.to_template.move)
     out.table(files.regional_table(atlas.name), table, Description="Means per region. Diffusivities are in mm^2/s.")
-    return Findings(warnings=warnings)
+    return Findings(warnings=placed.warnings)

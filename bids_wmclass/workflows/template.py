@@ -15,63 +15,25 @@ import numpy as np
 
 from bids_wmclass import __version__
 from bids_wmclass.atlases import Template
-from bids_wmclass.bids.files import read_json, write_json
-from bids_wmclass.bids.images import open_nifti, read_image, write_image, write_nifti
+from bids_wmclass.bids.group_names import STUDY_SPACE, TemplateFiles
+from bids_wmclass.bids.images import read_image, write_image
 from bids_wmclass.bids.names import ScanFiles, ScanId
+from bids_wmclass.bids.study_template import read_maps, read_template, write_template
+from bids_wmclass.bids.warps import read_warp, write_warp
 from bids_wmclass.errors import DataError, NoInputError, WmclassError
 from bids_wmclass.progress import Progress
 from bids_wmclass.registration import Warp, study
 from bids_wmclass.registration.study import StudyTemplate, TemplateSettings, TensorMaps
-from bids_wmclass.workflows.engine import Task, run_chains
+from bids_wmclass.workflows.chains import run_chains
 from bids_wmclass.workflows.records import fingerprint
 from bids_wmclass.workflows.references import identity
 from bids_wmclass.workflows.resources import Resources
+from bids_wmclass.workflows.task import Task
 
-NAME = "study"
 FEWEST_MEMBERS = 2
 
-_DESCRIPTION = "template_description.json"
-_TO_STANDARD = f"tpl-{NAME}_from-standard_to-{NAME}_mode-image_xfm.nii.gz"
-_MAPS = tuple(
-    f"tpl-{NAME}_{ending}.nii.gz"
-    for ending in ("model-tensor_param-fa_dwimap", "model-tensor_param-md_dwimap", "desc-brain_mask")
-)
-_TOTAL = "total.nii.gz"
 _TASK_GB = 0.6
 _DEFAULTS = TemplateSettings()
-
-
-def _read_warp(path: Path) -> Warp:
-    with open_nifti(path) as nifti:
-        return Warp.from_nifti(nifti)
-
-
-def _read_maps(fa: Path, md: Path, mask: Path) -> TensorMaps:
-    return TensorMaps(read_image(fa), read_image(md), read_image(mask, bool))
-
-
-def write_template(folder: Path, template: StudyTemplate) -> None:
-    """NIfTI and JSON files, none of which holds a single member's image."""
-    for name, image in zip(_MAPS, (template.fa, template.md, template.mask), strict=True):
-        assert image is not None
-        write_image(folder / name, image)
-    write_nifti(folder / _TO_STANDARD, template.to_standard.to_nifti())
-    description = {"StandardSpace": template.space, "Settings": asdict(template.settings), "Fingerprint": template.key}
-    write_json(folder / _DESCRIPTION, {"Identifier": NAME, **description})
-
-
-def read_template(folder: Path) -> StudyTemplate:
-    if not (folder / _DESCRIPTION).is_file():
-        raise NoInputError(f"{folder} holds no study template: {_DESCRIPTION} is missing. Copy the whole folder.")
-    content = read_json(folder / _DESCRIPTION)
-    try:
-        space, key, settings = content["StandardSpace"], content["Fingerprint"], TemplateSettings(**content["Settings"])
-        if not (space + key).isalnum():
-            raise TypeError("its names are not letters and digits")
-    except (KeyError, TypeError) as error:
-        raise DataError(f"{folder / _DESCRIPTION} is damaged ({error}). Copy the folder again.") from error
-    maps, to_standard = _read_maps(*(folder / name for name in _MAPS)), _read_warp(folder / _TO_STANDARD)
-    return StudyTemplate(NAME, maps.fa, maps.md, maps.mask, space, to_standard, settings, key)
 
 
 @dataclass(frozen=True)
@@ -91,49 +53,48 @@ class _Scan:
             digest.update(path.read_bytes())
         return cls(f"{files.scan}_{digest.hexdigest()[:16]}", maps, transform)
 
-    def file(self, folder: Path, kind: str) -> Path:
-        return folder / kind / f"{self.name}.nii.gz"
-
-    def problem(self, folder: Path) -> tuple[TensorMaps, TensorMaps, Warp]:
-        """The scan, its target in the template in `folder`, and the warp to start from."""
-        own = self.file(folder, "members")
+    def problem(self, files: TemplateFiles) -> tuple[TensorMaps, TensorMaps, Warp]:
+        """The scan, its target in the template in `files`, and the warp to start from."""
+        own = files.of_scan("members", self.name)
         if own.exists():
-            total = read_image(folder / _TOTAL)
+            total = read_image(files.total)
             target = study.average(total.with_data(total.data - read_image(own).data))
         else:
-            target = _read_maps(*(folder / name for name in _MAPS))
-        start = study.starting_warp(_read_warp(self.transform), _read_warp(folder / _TO_STANDARD), target.mask)
-        return _read_maps(*self.maps), target, start
+            target = read_maps(files.maps)
+        start = study.starting_warp(read_warp(self.transform), read_warp(files.to_standard), target.mask)
+        return read_maps(self.maps), target, start
 
 
-def _register(scan: _Scan, folder: Path) -> None:
-    write_nifti(scan.file(folder, "warps"), study.refine(*scan.problem(folder)).to_nifti())
+def _register(scan: _Scan, files: TemplateFiles) -> None:
+    write_warp(files.of_scan("warps", scan.name), study.refine(*scan.problem(files)))
 
 
-def _normalise(scan: _Scan, folder: Path, settings: TemplateSettings) -> None:
-    write_image(scan.file(folder, "scans"), study.normalise(*scan.problem(folder), settings))
+def _normalise(scan: _Scan, files: TemplateFiles, settings: TemplateSettings) -> None:
+    write_image(files.of_scan("scans", scan.name), study.normalise(*scan.problem(files), settings))
 
 
 def _average(
     members: Sequence[_Scan],
     standard: Template,
-    previous: Path | None,
-    folder: Path,
+    previous: TemplateFiles | None,
+    files: TemplateFiles,
     settings: TemplateSettings,
     key: str,
 ) -> None:
     """The template that follows from the members' warps to the previous one, or at first to standard space."""
-    warps = [member.file(previous, "warps") if previous else member.transform for member in members]
-    shift = study.to_mean_shape(map(_read_warp, warps), standard.mask)
-    to_standard = _read_warp(previous / _TO_STANDARD).after(shift) if previous else shift
+    warps = [previous.of_scan("warps", member.name) if previous else member.transform for member in members]
+    shift = study.to_mean_shape(map(read_warp, warps), standard.mask)
+    to_standard = read_warp(previous.to_standard).after(shift) if previous else shift
     total = study.standard_contribution(standard, to_standard)
     for member, warp in zip(members, warps, strict=True):
-        share = study.contribution(_read_maps(*member.maps), _read_warp(warp).after(shift))
-        write_image(member.file(folder, "members"), share)
+        share = study.contribution(read_maps(member.maps), read_warp(warp).after(shift))
+        write_image(files.of_scan("members", member.name), share)
         np.add(total.data, share.data, out=total.data)
-    write_image(folder / _TOTAL, total)
+    write_image(files.total, total)
     maps = study.average(total)
-    write_template(folder, StudyTemplate(NAME, maps.fa, maps.md, maps.mask, standard.name, to_standard, settings, key))
+    write_template(
+        files.folder, StudyTemplate(STUDY_SPACE, maps.fa, maps.md, maps.mask, standard.name, to_standard, settings, key)
+    )
 
 
 def _run(tasks: Mapping[str, Task], resources: Resources, progress: Progress, description: str) -> None:
@@ -157,27 +118,27 @@ def study_template(
         raise DataError(f"A study template needs at least {FEWEST_MEMBERS} scans. Add more, or choose other analyses.")
     scans = {str(files.scan): _Scan.of(files, standard.name) for files in sorted(members, key=lambda files: files.scan)}
     key = fingerprint(__version__, identity(standard), asdict(settings), [scan.name for scan in scans.values()])
-    home = folder / key
-    stages = [*(home / "rounds" / str(number) for number in range(settings.rounds)), home]
+    home = TemplateFiles(folder / key)
+    stages = [*map(home.round, range(settings.rounds)), home]
     try:
         for number, (previous, stage) in enumerate(zip([None, *stages], stages, strict=False)):
-            if (home / _DESCRIPTION).exists() or (stage / _DESCRIPTION).exists():
+            if home.description.exists() or stage.description.exists():
                 continue
             if previous:
                 tasks = {
                     name: Task("register", partial(_register, scan, previous), _TASK_GB)
                     for name, scan in scans.items()
-                    if not scan.file(previous, "warps").exists()
+                    if not previous.of_scan("warps", scan.name).exists()
                 }
                 _run(tasks, resources, progress, f"Study template, round {number} of {settings.rounds}")
             average = partial(_average, list(scans.values()), standard, previous, stage, settings, key)
             _run({"the members": Task("average", average, _TASK_GB)}, resources, progress, "Averaging")
     except WmclassError:
         # Another job may have finished first, and cleared the rounds away.
-        if not (home / _DESCRIPTION).exists():
+        if not home.description.exists():
             raise
-    shutil.rmtree(home / "rounds", ignore_errors=True)
-    return read_template(home)
+    shutil.rmtree(home.rounds, ignore_errors=True)
+    return read_template(home.folder)
 
 
 def normalise_scans(
@@ -187,14 +148,14 @@ def normalise_scans(
 
     With the `folder` that the template was built in, each member is registered to the average of the others.
     """
-    home = folder / template.key
-    if not (home / _DESCRIPTION).exists():
-        write_template(home, template)
+    home = TemplateFiles(folder / template.key)
+    if not home.description.exists():
+        write_template(home.folder, template)
     found = {files.scan: _Scan.of(files, template.space) for files in scans}
     tasks = {
         str(name): Task("normalise", partial(_normalise, scan, home, template.settings), _TASK_GB)
         for name, scan in found.items()
-        if not scan.file(home, "scans").exists()
+        if not home.of_scan("scans", scan.name).exists()
     }
     _run(tasks, resources, progress, "Aligning to the study template")
-    return {name: scan.file(home, "scans") for name, scan in found.items()}
+    return {name: home.of_scan("scans", scan.name) for name, scan in found.items()}

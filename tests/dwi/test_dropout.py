@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.tensor import fit_tensor, tensor_scalars
+from bids_wmclass.spatial import erode
 
 PLANTED = ((2, 14), (2, 16), (2, 18), (5, 18), (5, 19), (9, 18), (11, 30))
 

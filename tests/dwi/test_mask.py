@@ -5,9 +5,10 @@ import pytest
 from scipy import ndimage
 
 from bids_wmclass.bids.simulated import embedded_phantom
-from bids_wmclass.dwi.mask import brain_mask, dilate, erode, mean_images
+from bids_wmclass.dwi.mask import brain_mask, mean_images
 from bids_wmclass.errors import DataError
 from bids_wmclass.simulate.head import Traits, make_head
+from bids_wmclass.spatial import dilate, erode
 
 
 def mask_of(image, gradients):

@@ -5,11 +5,10 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.motion import estimate_motion
 from bids_wmclass.dwi.tensor import fit_tensor, tensor_scalars
 from bids_wmclass.simulate.scanner import rigid
-from bids_wmclass.spatial import apply_affine
+from bids_wmclass.spatial import apply_affine, erode
 
 THREE_MM = {"shape": (60, 72, 56), "voxel_mm": (3.0, 3.0, 3.0)}
 

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from bids_wmclass.compute import thread_limit
-from bids_wmclass.dwi.mask import erode
 from bids_wmclass.dwi.resampling import Resampler
 from bids_wmclass.dwi.scan import PhaseEncoding
 from bids_wmclass.dwi.tensor import fit_tensor, principal_directions, tensor_scalars
 from bids_wmclass.simulate.head import susceptibility_field
 from bids_wmclass.simulate.scanner import rigid
-from bids_wmclass.spatial import Image, smooth
+from bids_wmclass.spatial import Image, erode, smooth
 
 ALL = ("denoise", "unring", "motion", "distortion")
 

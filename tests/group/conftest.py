@@ -10,15 +10,17 @@ import pytest
 
 from bids_wmclass.atlases import Atlas, Template
 from bids_wmclass.bids.files import write_json, write_table
-from bids_wmclass.bids.images import write_image, write_nifti
+from bids_wmclass.bids.images import write_image
 from bids_wmclass.bids.names import FORMAT_VERSION, NETWORK_MEASURES, ScanFiles, ScanId, sidecar
 from bids_wmclass.bids.selection import Selection
+from bids_wmclass.bids.warps import write_warp
 from bids_wmclass.group.feature_table import classify_table
 from bids_wmclass.group.settings import GroupSettings
 from bids_wmclass.progress import silent
 from bids_wmclass.registration import Warp
 from bids_wmclass.spatial import Grid, Image
-from bids_wmclass.workflows.group import check_cohort, run_group_level
+from bids_wmclass.workflows.group import run_group_level
+from bids_wmclass.workflows.group_plan import check_cohort
 from bids_wmclass.workflows.references import References, identity
 from bids_wmclass.workflows.resources import Resources
 
@@ -83,7 +85,7 @@ class Dataset:
             write_image(files.tensor_map("fa"), template.fa.with_data(fa))
             write_image(files.tensor_map("md"), template.fa.with_data(template.md.data * rng.normal(1, 0.02, x.shape)))
             write_image(files.mask, template.mask)
-            write_nifti(files.transform("dwi", "ball"), Warp.from_affine(template.fa.grid, np.eye(4)).to_nifti())
+            write_warp(files.transform("dwi", "ball"), Warp.from_affine(template.fa.grid, np.eye(4)))
         recorded = {
             "denoise": True,
             "seed_fa": 0.45,

@@ -5,7 +5,7 @@ import pytest
 
 from bids_wmclass.bids.selection import Selection
 from bids_wmclass.errors import DataError, NoInputError, NoMatchError, UsageError
-from bids_wmclass.workflows.group import check_cohort
+from bids_wmclass.workflows.group_plan import check_cohort
 
 IDS = [f"sub-{number:02}" for number in range(1, 13)]
 GROUPS = ["NC", "AD"] * 6

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 from bids_wmclass.atlases import embedded_template
-from bids_wmclass.bids.images import read_image, write_image, write_nifti
+from bids_wmclass.bids.images import read_image, write_image
 from bids_wmclass.bids.names import ScanFiles, ScanId
+from bids_wmclass.bids.study_template import read_template, write_template
+from bids_wmclass.bids.warps import write_warp
 from bids_wmclass.errors import DataError, NoInputError, WmclassError
 from bids_wmclass.progress import silent
 from bids_wmclass.registration import Warp
 from bids_wmclass.registration.study import TemplateSettings, to_mean_shape
 from bids_wmclass.workflows.resources import Resources
-from bids_wmclass.workflows.template import normalise_scans, read_template, study_template, write_template
+from bids_wmclass.workflows.template import normalise_scans, study_template
 
 slow = pytest.mark.slow
 SETTINGS = TemplateSettings(rounds=1)
@@ -33,7 +35,7 @@ def cohort(head, tmp_path_factory):
         write_image(files.mask, scan.mask)
         points = scan.truth.inverse(standard.fa.grid).points()
         points += 1.6 * np.sin(points[..., [2, 0, 1]] / 15 + 2 * np.pi * seed / MEMBERS)
-        write_nifti(files.transform("dwi", standard.name), Warp.to_points(standard.fa.grid, points).to_nifti())
+        write_warp(files.transform("dwi", standard.name), Warp.to_points(standard.fa.grid, points))
     return scans, root / "cache", Resources(1, 4.0, root)
 
 

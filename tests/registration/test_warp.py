@@ -1,12 +1,11 @@
 import subprocess
 
-import nibabel as nib
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from bids_wmclass.bids.images import read_image, write_image, write_nifti
-from bids_wmclass.errors import DataError
+from bids_wmclass.bids.images import read_image, write_image
+from bids_wmclass.bids.warps import write_warp
 from bids_wmclass.registration import Warp
 from bids_wmclass.registration.folding import smallest_jacobian, squeeze_penalty, unfold
 from bids_wmclass.spatial import Grid, Image, smooth
@@ -32,7 +31,7 @@ def saved(request, tmp_path):
     warp = wavy(oblique_grid((20, 0, -15), request.param, 18))
     write_image(tmp_path / "image.nii.gz", image)
     write_image(tmp_path / "reference.nii.gz", warp.apply(image))
-    write_nifti(tmp_path / "xfm.nii.gz", warp.to_nifti())
+    write_warp(tmp_path / "xfm.nii.gz", warp)
     return warp.apply(image).data
 
 
@@ -49,14 +48,6 @@ def test_nitransforms_applies_the_saved_warp_as_we_do(saved, tmp_path):
     transform = DenseFieldTransform.from_filename(tmp_path / "xfm.nii.gz", fmt="itk")
     theirs = apply(transform, tmp_path / "image.nii.gz", reference=tmp_path / "reference.nii.gz", order=1)
     np.testing.assert_allclose(theirs.get_fdata(), saved, atol=1e-4)
-
-
-def test_a_warp_survives_its_file():
-    warp = wavy(oblique_grid((0, 0, 0), 2, 8))
-    again = Warp.from_nifti(nib.Nifti1Image.from_bytes(warp.to_nifti().to_bytes()))
-    np.testing.assert_array_equal(again.points(), warp.points())
-    with pytest.raises(DataError, match="displacement field"):
-        Warp.from_nifti(nib.Nifti1Image(np.zeros((3, 3, 3)), np.eye(4)))
 
 
 def test_the_inverse_holds_inside_the_grid_and_beyond_it():

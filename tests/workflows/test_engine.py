@@ -8,8 +8,9 @@ import pytest
 from bids_wmclass.compute import thread_count
 from bids_wmclass.errors import DataError
 from bids_wmclass.progress import silent
-from bids_wmclass.workflows.engine import Task, run_chains
+from bids_wmclass.workflows.chains import run_chains
 from bids_wmclass.workflows.resources import Resources, _cgroup_memory_limits, granted_cpus, granted_memory_gb
+from bids_wmclass.workflows.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

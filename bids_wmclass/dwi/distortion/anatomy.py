@@ -4,11 +4,10 @@ import numpy as np
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.field import Rejected, coarsened, unshaded
-from bids_wmclass.dwi.mask import dilate, erode
 from bids_wmclass.errors import DataError
 from bids_wmclass.registration.linear import align_linear, scatter_points
 from bids_wmclass.registration.metrics import mutual_information
-from bids_wmclass.spatial import Image, apply_affine, resample, sample
+from bids_wmclass.spatial import Image, apply_affine, dilate, erode, resample, sample
 
 POINTS = 50_000
 _FINEST_MM = 2.0
@@ -36,7 +35,7 @@ def align_to_anatomy(epi: Image, mask: Image, anatomy: Image, start: Array) -> A
 
 def _crown(head: Image) -> Array:
     """About the middle of the brain, however much of the neck is in view."""
-    points = apply_affine(head.affine, np.argwhere(head.data > head.data.mean()).astype(np.float32))
+    points = head.with_data(head.data > head.data.mean()).filled_points()
     return points[points[:, 2] > np.percentile(points[:, 2], 99.9) - _CROWN_MM].mean(axis=0)
 
 

@@ -4,19 +4,10 @@ import numpy as np
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.anatomy import POINTS, align_to_anatomy, information
-from bids_wmclass.dwi.distortion.field import (
-    carried,
-    jacobian,
-    local_mean,
-    phase_axis,
-    undistort,
-    undistorted_at,
-    unshaded,
-)
-from bids_wmclass.dwi.mask import erode
+from bids_wmclass.dwi.distortion.field import carried, jacobian, phase_axis, undistort, undistorted_at, unshaded
 from bids_wmclass.dwi.scan import Epi
 from bids_wmclass.registration.linear import scatter_points
-from bids_wmclass.spatial import Image, apply_affine, sample
+from bids_wmclass.spatial import Image, apply_affine, erode, local_mean, sample
 
 _EDGE_MM = 4.0
 _BAND_MM = (3.0, 12.0)

@@ -4,9 +4,8 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from bids_wmclass.compute import Array
-from bids_wmclass.dwi.mask import local_mean
 from bids_wmclass.dwi.scan import Epi, PhaseEncoding
-from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample
+from bids_wmclass.spatial import Grid, Image, apply_affine, local_mean, resample, sample
 from bids_wmclass.spatial.separable import along_axes
 
 LEAST_JACOBIAN = 0.1

@@ -6,9 +6,9 @@ from scipy.sparse import csgraph
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.field import Rejected
-from bids_wmclass.dwi.mask import dilate, largest_part, local_mean
+from bids_wmclass.dwi.mask import largest_part
 from bids_wmclass.dwi.scan import FieldMap
-from bids_wmclass.spatial import Image, resample, smooth
+from bids_wmclass.spatial import Image, dilate, local_mean, resample, smooth
 
 _DISTORTION_REACH_MM = 12.0
 _SIGNAL_FRACTION = 0.4

@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation
 
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.distortion.field import LEAST_JACOBIAN, Rejected, finer_along, regridded
-from bids_wmclass.dwi.distortion.spline import Spline, roughness
+from bids_wmclass.dwi.distortion.spline import SmoothField, roughness
 from bids_wmclass.registration.metrics import Metric, local_correlation
 from bids_wmclass.registration.optimise import minimise
 from bids_wmclass.registration.sampling import Probe
-from bids_wmclass.spatial import Grid, Image, apply_affine, sample, smooth
+from bids_wmclass.spatial import Grid, Image, about, apply_affine, sample, smooth
 from bids_wmclass.spatial.separable import along_axes
 
 _FOLD_PENALTY = 3.0
@@ -53,7 +53,7 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    field: Spline
+    field: SmoothField
     to_last: Array
     """The rigid map from the field's world to the last view's. Other views lie in the field's world."""
 
@@ -169,8 +169,6 @@ class Problem:
         origin = np.concatenate([np.zeros(_MOTIONS, dtype=np.float32), self._spline.coefficients.ravel()])
         best, _ = minimise(lambda point: self.cost(point, compare), origin, first_step=2.0, steps=self._level.steps)
         move, turn = (best[:_MOTIONS] @ self._motions).reshape(2, 3)
-        change = np.eye(4)
-        change[:3, :3] = Rotation.from_rotvec(turn).as_matrix()
-        change[:3, 3] = move + self._centre - change[:3, :3] @ self._centre
+        change = about(self._centre, Rotation.from_rotvec(turn).as_matrix(), move)
         coefficients = best[_MOTIONS:].reshape(self._spline.coefficients.shape)
-        return Fit(Spline(self._spline.box, self._level.knots_mm, coefficients), change @ self._start.to_last)
+        return Fit(SmoothField(self._spline.box, self._level.knots_mm, coefficients), change @ self._start.to_last)

@@ -16,11 +16,10 @@ from bids_wmclass.dwi.distortion.field import (
     unshaded,
 )
 from bids_wmclass.dwi.distortion.fit import Fit, Lattice, Level, Problem, View
-from bids_wmclass.dwi.distortion.spline import Spline
-from bids_wmclass.dwi.mask import dilate, local_mean
+from bids_wmclass.dwi.distortion.spline import SmoothField
 from bids_wmclass.dwi.scan import Epi
 from bids_wmclass.registration.linear import align_linear, scatter_points
-from bids_wmclass.spatial import Image, apply_affine, resample, sample, smooth
+from bids_wmclass.spatial import Image, apply_affine, dilate, local_mean, resample, sample, smooth
 
 _LEVELS = (
     Level(blur_mm=6.0, spacing_mm=7.0, knots_mm=24.0, stiffness=3.0, steps=40),
@@ -98,7 +97,7 @@ def fit_pair(first: Epi, second: Epi, seconds: tuple[float, float], mask: Image)
     offset = float((apply_affine(rigid, centre) - centre) @ one / ((other - one) @ one))
     start = rigid.copy()
     start[:3, 3] -= offset * (other - rigid[:3, :3] @ one)
-    fit = Fit(Spline.constant(region.crop(region.bounding_box()).grid, _LEVELS[0].knots_mm, offset), start)
+    fit = Fit(SmoothField.constant(region.crop(region.bounding_box()).grid, _LEVELS[0].knots_mm, offset), start)
 
     # A plain difference is the more exact, but would take another shading or contrast for distortion.
     alike = _unlikeness(first, second.b0, rigid, mask) < _MOST_UNLIKENESS

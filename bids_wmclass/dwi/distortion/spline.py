@@ -16,7 +16,7 @@ _SLOPE_LENGTH_MM = 40.0
 
 
 @dataclass(frozen=True, eq=False)
-class Spline:
+class SmoothField:
     """Beyond the box it keeps the value of the nearest face."""
 
     box: Grid
@@ -24,7 +24,7 @@ class Spline:
     coefficients: Array
 
     @classmethod
-    def constant(cls, box: Grid, knots_mm: float, value: float) -> "Spline":
+    def constant(cls, box: Grid, knots_mm: float, value: float) -> "SmoothField":
         counts = np.ceil((np.array(box.shape) - 1) * box.spacing / knots_mm - 1e-3).astype(int) + 3
         return cls(box, knots_mm, np.full(counts, value, dtype=np.float32))
 
@@ -43,16 +43,16 @@ class Spline:
     def on(self, grid: Grid) -> Image:
         return Image(along_axes(self.basis(grid), self.coefficients), grid.affine)
 
-    def with_knots(self, knots_mm: float) -> "Spline":
+    def with_knots(self, knots_mm: float) -> "SmoothField":
         """The closest spline with other knots."""
-        target = Spline.constant(self.box, knots_mm, 0)
+        target = SmoothField.constant(self.box, knots_mm, 0)
         grid = regridded(self.box, min(knots_mm, self.knots_mm) / 2)
         maps = []
         for new, old in zip(target.basis(grid), self.basis(grid), strict=True):
             # The outermost knots are hardly seen from inside the box: they follow their neighbours.
             tie = 1e-2 * np.diff(np.eye(new.shape[1]), axis=0)
             maps.append(np.linalg.solve(new.T @ new + tie.T @ tie, new.T @ old).astype(np.float32))
-        return Spline(self.box, knots_mm, along_axes(maps, self.coefficients))
+        return SmoothField(self.box, knots_mm, along_axes(maps, self.coefficients))
 
 
 def _laplacian(values: Array) -> Array:

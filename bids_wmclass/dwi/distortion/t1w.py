@@ -18,10 +18,9 @@ from bids_wmclass.dwi.distortion.field import (
     without_folds,
 )
 from bids_wmclass.dwi.distortion.fit import Comparison, Fit, Lattice, Level, Problem, View
-from bids_wmclass.dwi.distortion.spline import Spline
-from bids_wmclass.dwi.mask import dilate, erode
+from bids_wmclass.dwi.distortion.spline import SmoothField
 from bids_wmclass.dwi.scan import Epi
-from bids_wmclass.spatial import Image, apply_affine, resample, sample, smooth
+from bids_wmclass.spatial import Image, apply_affine, dilate, erode, resample, sample, smooth
 
 _LEVELS = (
     Level(blur_mm=3.0, spacing_mm=5.0, knots_mm=24.0, stiffness=60.0, steps=30),
@@ -84,7 +83,7 @@ def fit_t1w(t1w: Image, to_t1w: Array, run: Epi, mask: Image) -> T1wFit:
     # With modulation, the fit would stretch and squeeze the scan to mend whatever brightness the repainting missed.
     view = View(mask.with_data(np.stack([image.data for image, _, _ in channels], axis=-1)), axis, 1.0, modulated=False)
 
-    field = Spline.constant(mask.crop(mask.bounding_box(_MARGIN_MM)).grid, _LEVELS[0].knots_mm, 0)
+    field = SmoothField.constant(mask.crop(mask.bounding_box(_MARGIN_MM)).grid, _LEVELS[0].knots_mm, 0)
     shift, points = field.on(mask.grid), mask.grid.points()
     for level in _LEVELS:
         known = resample(intact, mask.grid, to_t1w, nearest=True).data

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.ndimage import correlate1d
 
 from bids_wmclass.compute import Array, thread_map
-from bids_wmclass.dwi.mask import dilate, erode
 from bids_wmclass.dwi.series import Series
 from bids_wmclass.dwi.voxels import mapped, voxels_of, within
-from bids_wmclass.spatial import Grid, Image, resample, smooth
+from bids_wmclass.spatial import Grid, Image, dilate, erode, resample, smooth
 from bids_wmclass.spatial.cubic import Spline
 from bids_wmclass.spatial.separable import along_axes
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from bids_wmclass.compute import Array
 from bids_wmclass.dwi.gradients import Gradients
 from bids_wmclass.dwi.voxels import voxels_of
-from bids_wmclass.spatial import Image, apply_affine
+from bids_wmclass.spatial import Image, about, apply_affine
 
 RIGID, EDDY = slice(0, 6), slice(6, 9)
 """The parts of a step: translation (mm) and rotation (radians), and the eddy field's slope (mm per mm)."""
@@ -44,9 +44,7 @@ class Motion:
 
     def stepped(self, volumes: Array, steps: Array) -> "Motion":
         """With a step (volumes, 9) taken by each of these volumes."""
-        moves = np.tile(np.eye(4), (len(steps), 1, 1))
-        moves[:, :3, :3] = Rotation.from_rotvec(steps[:, 3:6]).as_matrix()
-        moves[:, :3, 3] = steps[:, :3] + self.centre - moves[:, :3, :3] @ self.centre
+        moves = about(self.centre, Rotation.from_rotvec(steps[:, 3:6]).as_matrix(), steps[:, :3])
         eddy = self.eddy.copy()
         eddy[volumes] += steps[:, EDDY]
         return replace(self.moved(volumes, moves), eddy=eddy)

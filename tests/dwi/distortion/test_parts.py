@@ -10,7 +10,7 @@ from bids_wmclass.dwi.distortion.field import LEAST_JACOBIAN, coarsened, without
 from bids_wmclass.dwi.distortion.fieldmap import unwrap
 from bids_wmclass.dwi.distortion.fit import Fit, Level, Problem, View
 from bids_wmclass.dwi.distortion.pair import _difference
-from bids_wmclass.dwi.distortion.spline import Spline
+from bids_wmclass.dwi.distortion.spline import SmoothField
 from bids_wmclass.simulate.scanner import rigid
 from bids_wmclass.spatial import Grid, Image, smooth
 
@@ -43,8 +43,8 @@ def test_coarsening_keeps_positions():
 
 def test_finer_knots_keep_the_field():
     box = Grid((30, 35, 20), np.diag([3.0, 3.0, 4.0, 1.0]))
-    shape = Spline.constant(box, 24.0, 0).coefficients.shape
-    coarse = Spline(box, 24.0, np.random.default_rng(0).standard_normal(shape, dtype=np.float32))
+    shape = SmoothField.constant(box, 24.0, 0).coefficients.shape
+    coarse = SmoothField(box, 24.0, np.random.default_rng(0).standard_normal(shape, dtype=np.float32))
     np.testing.assert_allclose(coarse.with_knots(9.0).on(box).data, coarse.on(box).data, atol=0.02)
 
 
@@ -52,7 +52,7 @@ def test_finer_knots_keep_the_field():
 @pytest.mark.parametrize("varied", [slice(0, 2), slice(2, 5), slice(5, None)], ids=["move", "turn", "field"])
 def test_the_gradient_is_that_of_the_cost(up, down, modulated, varied):
     views = [View(smooth(case.epi.b0, 4), 1, mm, modulated) for case, mm in ((up, 1.0), (down, -0.7))]
-    start = Fit(Spline.constant(up.mask.grid, 30.0, 0), rigid([4, 0, 6], [1, 0, 0]))
+    start = Fit(SmoothField.constant(up.mask.grid, 30.0, 0), rigid([4, 0, 6], [1, 0, 0]))
     problem = Problem(views, up.mask.with_data(up.mask.data / 1000), start, Level(4.0, 8.0, 30.0, 3.0, 1))
     cost = partial(problem.cost, compare=partial(_difference, problem.lattice.weights))
     point = np.random.default_rng(0).standard_normal(5 + start.field.coefficients.size, dtype=np.float32)

@@ -1,0 +1,13 @@
+"""Names and lists, as messages and reports give them."""
+
+from collections.abc import Iterable, Sequence
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def in_words(names: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
