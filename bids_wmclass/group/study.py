@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import product, starmap
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,13 @@ import pandas as pd
 from bids_wmclass import learn
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
-from bids_wmclass.group.cache import Cache, Value
+from bids_wmclass.group.cache import Cache
 from bids_wmclass.group.cohort import Cohort
 from bids_wmclass.group.confounds import baseline_predictors, coding_of, encode
 from bids_wmclass.group.features import FeatureSet
 from bids_wmclass.group.labels import Contrast, label_key
 from bids_wmclass.group.settings import GroupSettings
+from bids_wmclass.group.trial import Trial
 from bids_wmclass.progress import Advance, Progress
 
 logger = logging.getLogger(__name__)
@@ -92,44 +92,6 @@ def check_contrasts(cohort: Cohort, settings: GroupSettings) -> None:
             sample_of(cohort, settings, contrast.classes, stand_in)
         except DataError as error:
             raise DataError(f"{contrast}: {error}") from error
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One method on one sample. What it computes is cached."""
-
-    sample: learn.Sample
-    method: learn.Method
-    validation: learn.Validation
-    cache: Cache
-    progress: Progress
-
-    def run(self, procedure: Callable[..., Value], scheme: Literal["auto", "sites"] = "auto") -> Value:
-        """`procedure` is learn.cross_validate, or another function with its arguments."""
-        arguments = self.sample, self.method, replace(self.validation, scheme=scheme)
-        return self.cache.value(f"{procedure.__name__}-{scheme}", lambda: procedure(*arguments, progress=self.progress))
-
-    def test(self, permutations: int) -> learn.PermutationTest | None:
-        if not permutations:
-            return None
-        return learn.permutation_test(
-            self.sample,
-            self.method,
-            self.validation,
-            permutations=permutations,
-            known=self.cache.scores(),
-            on_score=self.cache.keep_score,
-            progress=self.progress,
-        )
-
-    def permute(self, numbers: Sequence[int]) -> None:
-        wanted = sorted(set(numbers) - self.cache.scores().keys())
-        with self.progress("Permuting", len(wanted)) as advance:
-            for number in wanted:
-                self.cache.keep_score(
-                    number, learn.permutation_score(self.sample, self.method, self.validation, number)
-                )
-                advance(1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from bids_wmclass.learn.grid import GridSearch
 from bids_wmclass.learn.machine import Method
 from bids_wmclass.learn.metrics import Metrics, measure
 from bids_wmclass.learn.model import Model, Prediction, fit_model
-from bids_wmclass.learn.permutation import PermutationTest, permutation_score, permutation_test
+from bids_wmclass.learn.permutation import PermutationTest, permutation_score, permutation_scores, permutation_test
 from bids_wmclass.learn.results import MulticlassResult, Result
 from bids_wmclass.learn.sample import MIN_PER_CLASS, MIN_PER_SITE, Sample, baseline_sample
 from bids_wmclass.learn.validation import biased_metrics, cross_validate, cross_validate_multiclass
@@ -44,6 +44,7 @@ __all__ = [
     "fit_model",
     "measure",
     "permutation_score",
+    "permutation_scores",
     "permutation_test",
 ]
 

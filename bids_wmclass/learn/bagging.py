@@ -6,10 +6,11 @@ from typing import Literal, Self
 import numpy as np
 
 from bids_wmclass.compute import Array
-from bids_wmclass.learn import tuning
+from bids_wmclass.learn import checks, tuning
+from bids_wmclass.learn.distances import squared_distances
 from bids_wmclass.learn.elimination import add_feature, elimination_order
 from bids_wmclass.learn.folds import LEAVE_ONE_OUT_LIMIT, Split, inner_splits
-from bids_wmclass.learn.machine import Fit, Machine, Term, Training, squared_distances
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training
 from bids_wmclass.learn.ranking import pca_scores, pearson_scores
 from bids_wmclass.learn.solver import LINEAR, solve_grid
 
@@ -47,13 +48,13 @@ class Bagging:
     every_count: bool = True
 
     def __post_init__(self) -> None:
-        tuning.require_choice("ranking", self.ranking, ("pearson", "pca"))
-        tuning.require_choice("kernel", self.kernel, ("rbf", "linear"))
-        tuning.require_choice("tuning", self.tuning, ("balanced_accuracy", "auc"))
-        tuning.require_positive(candidates=self.candidates, costs=self.costs, widths=self.widths)
+        checks.require_choice("ranking", self.ranking, ("pearson", "pca"))
+        checks.require_choice("kernel", self.kernel, ("rbf", "linear"))
+        checks.require_choice("tuning", self.tuning, ("balanced_accuracy", "auc"))
+        checks.require_positive(candidates=self.candidates, costs=self.costs, widths=self.widths)
 
     def fit(self, training: Training) -> Fit:
-        features, signs = training.features, training.signs
+        features, signs = training.rows.features, training.signs
         small = len(np.unique(training.owners)) <= LEAVE_ONE_OUT_LIMIT
         splits = inner_splits(signs, training.owners, None if small else _MEMBERS_OF_LARGE_COHORTS, training.seed)
         members = [self._member(training, split) for split in splits]
@@ -93,7 +94,7 @@ class Bagging:
         return columns[: (len(columns) + 1) // 2], self
 
     def _member(self, training: Training, split: Split) -> _Member:
-        features, signs = training.features[split[0]], training.signs[split[0]]
+        features, signs = training.rows.features[split[0]], training.signs[split[0]]
         if self.ranking == "pca":
             scores = pca_scores(features * _unit_scales(features))
         else:
@@ -117,7 +118,7 @@ def _held_out(training: Training, member: _Member, counts: Array, gammas: Array,
     """Counts by gammas by costs by the member's held-out rows."""
     train, test = member.split
     rows = np.concatenate([train, test])
-    columns = np.ascontiguousarray((training.features.take(member.columns, 1)[rows] * member.scales).T)
+    columns = np.ascontiguousarray((training.rows.features.take(member.columns, 1)[rows] * member.scales).T)
     signs, limit, duals = training.signs[train], tuning.step_limit(len(train)), np.empty(len(train))
     decisions = np.full((*gammas.shape, len(costs), len(test)), np.nan)
     distances = np.zeros((len(rows), len(train)))

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from bids_wmclass.compute import Array, chunks
-from bids_wmclass.learn import tuning
+from bids_wmclass.learn import checks, tuning
+from bids_wmclass.learn.distances import growing_distances
 from bids_wmclass.learn.folds import Split, inner_splits
-from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull
-from bids_wmclass.learn.relieff import relieff_scores
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training
 from bids_wmclass.learn.solver import LINEAR
 
 # These values were chosen on 300 simulated cohorts; benchmarks/honesty.py tests them on others.
@@ -46,13 +46,15 @@ class Blend:
     counts: tuple[int, ...] = _COUNTS
 
     def __post_init__(self) -> None:
-        tuning.require_several_folds(self.inner_folds)
-        tuning.require_positive(counts=self.counts)
+        checks.require_several_folds(self.inner_folds)
+        checks.require_positive(counts=self.counts)
 
     def fit(self, training: Training) -> Fit:
         signs = training.signs
         splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
-        views = [view for block in np.unique(training.blocks) for view in _views(training, block, splits, self.counts)]
+        views = [
+            view for block in training.rows.block_numbers() for view in _views(training, block, splits, self.counts)
+        ]
         decisions = np.array([view.decisions for view in views])
         decisions[np.isnan(decisions).any(-1)] = 0  # passed over
         midpoints, spreads = tuning.midpoint_and_spread(decisions, signs)
@@ -61,7 +63,7 @@ class Blend:
         _, blended_spread = tuning.midpoint_and_spread(np.tensordot(shares, standard, 3), signs)
         factors = shares / spreads / blended_spread
 
-        terms, intercept, selection = [], -float((factors * midpoints).sum()), np.zeros(training.features.shape[1])
+        terms, intercept, selection = [], -float((factors * midpoints).sum()), np.zeros(training.rows.features.shape[1])
         for view, factor, share in zip(views, factors, shares, strict=True):
             if not share.any():
                 continue
@@ -72,8 +74,8 @@ class Blend:
                 intercept += factor[g, c] * cell_intercept
             terms.append(Term(view.columns, np.full(len(view.columns), len(view.columns) ** -0.5), _GAMMAS, duals))
             selection[view.columns] += share.sum()
-        machine = Machine(training.features, tuple(terms), float(intercept))
-        return Fit(machine, np.minimum(selection, 1), pull(machine), {"linear_share": float(shares[:, 0].sum())})
+        machine = Machine(training.rows.features, tuple(terms), float(intercept))
+        return Fit(machine, np.minimum(selection, 1), None, {"linear_share": float(shares[:, 0].sum())})
 
     def coarse(self) -> Self:
         return replace(self, inner_folds=_COARSE_FOLDS, counts=_COARSE_COUNTS)
@@ -84,26 +86,24 @@ class Blend:
 
 def _views(training: Training, block: int, splits: list[Split], sizes: tuple[int, ...]) -> Iterator[_View]:
     """The whole block, then its best few features by each screen. Every inner fold screens for itself."""
-    columns, signs = np.flatnonzero(training.blocks == block), training.signs
-    adjacent = columns[-1] - columns[0] < len(columns)
-    features = training.features[:, columns[0] : columns[-1] + 1] if adjacent else training.features.take(columns, 1)
+    rows, signs = training.rows, training.signs
+    columns = rows.columns(block)
 
-    def view(chosen: Array, sums: Array) -> _View:
-        means = sums / len(chosen)
-        decisions = tuning.held_out_decisions(means[:-1], splits, signs, _GAMMAS, _COSTS)
-        return _View(chosen, means[-1].copy(), decisions, whole=len(chosen) == len(columns))
+    def view(chosen: Array, sums: list[Array]) -> _View:
+        decisions = tuning.held_out_decisions([one / len(chosen) for one in sums[:-1]], splits, signs, _GAMMAS, _COSTS)
+        return _View(chosen, sums[-1] / len(chosen), decisions, whole=len(chosen) == len(columns))
 
-    yield view(columns, tuning.same_distances(features, splits))
+    yield view(columns, [rows.distances(block)] * (len(splits) + 1))
     counts = [count for count in sorted(sizes) if 2 * count <= len(columns)]
     if not counts:
         return
     subsets = tuning.training_subsets(splits)
-    screens = list(_shift_and_spread_scores(features, signs, subsets))
+    screens = list(_shift_and_spread_scores(rows.values(block), signs, subsets))
     if len(columns) <= _MOST_FOR_RELIEFF:
-        screens.append(np.array(relieff_scores(features, signs, subsets)))
+        screens.append(np.array(rows.neighbourhood(block).scores(signs, subsets)))
     for screen in screens:
         orders = [columns[tuning.top(scores, counts[-1])] for scores in screen]
-        for count, sums in zip(counts, tuning.growing_distances(training.features, orders, counts), strict=True):
+        for count, sums in zip(counts, growing_distances(rows.features, orders, counts), strict=True):
             yield view(orders[-1][:count], sums)
 
 

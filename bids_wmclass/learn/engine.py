@@ -9,9 +9,10 @@ import numpy as np
 
 from bids_wmclass.compute import Array, thread_count, thread_limit
 from bids_wmclass.learn.bagging import Bagging
-from bids_wmclass.learn.folds import LEAVE_ONE_OUT_LIMIT, Validation
-from bids_wmclass.learn.machine import Fit, Method, Training
-from bids_wmclass.learn.preparation import Preparation, prepare
+from bids_wmclass.learn.folds import FEWEST_TO_TUNE, LEAVE_ONE_OUT_LIMIT, Validation
+from bids_wmclass.learn.machine import Machine, Method, Training
+from bids_wmclass.learn.preparation import prepare
+from bids_wmclass.learn.rows import Memo, Rows
 from bids_wmclass.learn.sample import Sample
 
 _WORKING_BYTES = 6e9  # for all threads together
@@ -28,9 +29,10 @@ def resolve(validation: Validation, sample: Sample, method: Method) -> Validatio
 
 
 @contextmanager
-def affordable_threads(sample: Sample) -> Iterator[None]:
-    """Each thread holds a fold's data, so a large sample gets fewer threads than a large machine offers."""
-    each = _COPIES_PER_THREAD * sample.features.nbytes + _MATRICES_PER_THREAD * 8 * len(sample.features) ** 2
+def affordable_threads(sample: Sample, *, sharing: bool = False) -> Iterator[None]:
+    """A large sample gets fewer threads than a large machine offers, the more so unless they are `sharing` a fold."""
+    copies = len(sample.classes) > 2 if sharing else _COPIES_PER_THREAD
+    each = copies * sample.features.nbytes + _MATRICES_PER_THREAD * 8 * len(sample.features) ** 2
     with thread_limit(max(1, min(thread_count(), int(_WORKING_BYTES // each)))):
         yield
 
@@ -41,51 +43,44 @@ def rows_of(sample: Sample, rows: Array) -> tuple[Array, Array | None, Array | N
     return sample.features[rows], sites, covariates
 
 
-def training_set(sample: Sample, targets: Array, rows: Array, seed: int) -> tuple[Preparation, Training]:
-    """The rows prepared. With more than two classes, every class but the first counts as the case."""
-    preparation, features = prepare(*rows_of(sample, rows))
-    owners = sample.owners[rows]
-    signs = np.where(targets[owners] > 0, 1.0, -1.0)
-    return preparation, Training(features, signs, owners, sample.block_numbers[preparation.kept], seed)
+class Fold:
+    """Training rows, prepared without their labels, and the rows that are held out. It serves any labelling.
 
+    A labelling, `targets`, gives each participant's class. Only those of the training rows are read.
+    """
 
-def fit_pairs(sample: Sample, method: Method, targets: Array, rows: Array, seed: int) -> tuple[Preparation, list[Fit]]:
-    """A fit for each of `pairs(sample)`."""
-    preparation, training = training_set(sample, targets, rows, seed)
-    if len(sample.classes) == 2:
-        return preparation, [method.fit(training)]
-    fits, classes = [], targets[training.owners]
-    for control, case in pairs(sample):
-        both = (classes == control) | (classes == case)
-        signs = np.where(classes[both] == case, 1.0, -1.0)
-        pair = replace(training, features=training.features[both], signs=signs, owners=training.owners[both])
-        fits.append(method.fit(pair))
-    return preparation, fits
+    def __init__(self, sample: Sample, train: Array, test: Array | None = None) -> None:
+        self.preparation, features = prepare(*rows_of(sample, train))
+        self._rows = Rows(features, sample.block_numbers[self.preparation.kept])
+        self._owners, self._classes = sample.owners[train], len(sample.classes)
+        if test is not None:
+            self._held_out = self.preparation.apply(*rows_of(sample, test))
+            self._tested = np.unique(sample.owners[test], return_inverse=True)[1]
+            self._distances = Memo()
 
+    def training(self, targets: Array, seed: int) -> Training:
+        """Of two classes."""
+        return Training(self._rows, np.where(targets[self._owners] > 0, 1.0, -1.0), self._owners, seed)
 
-def pairs(sample: Sample) -> list[tuple[int, int]]:
-    return list(combinations(range(len(sample.classes)), 2))
+    def decide(self, machine: Machine) -> Array:
+        """The mean over each held-out participant's rows, in the order of the participants' numbers."""
+        return np.bincount(self._tested, machine.decide(self._held_out, self._distances)) / np.bincount(self._tested)
 
+    def margins(self, method: Method, targets: Array, seed: int) -> Array:
+        """Held-out participants by classes: each class's worst contest with another. The largest names the class."""
+        margins = np.full((self._tested.max() + 1, self._classes), np.inf)
+        if np.bincount(targets[np.unique(self._owners)], minlength=self._classes).min() < FEWEST_TO_TUNE:
+            return np.zeros_like(margins)
+        for control, case in combinations(range(self._classes), 2):
+            contest = self.decide(self._contest(method, targets, control, case, seed))
+            margins[:, case] = np.minimum(margins[:, case], contest)
+            margins[:, control] = np.minimum(margins[:, control], -contest)
+        return margins
 
-def by_participant(decisions: Array, owners: Array) -> Array:
-    """The mean over each participant's rows, in the order of the participants' numbers."""
-    people = np.unique(owners, return_inverse=True)[1]
-    return np.bincount(people, decisions) / np.bincount(people)
-
-
-def class_margins(sample: Sample, decisions: Array) -> Array:
-    """From the pairs' decisions in the last axis, each class's worst contest. The largest names the class."""
-    margins = np.full((*decisions.shape[:-1], len(sample.classes)), np.inf)
-    for (control, case), contest in zip(pairs(sample), np.moveaxis(decisions, -1, 0), strict=True):
-        margins[..., case] = np.minimum(margins[..., case], contest)
-        margins[..., control] = np.minimum(margins[..., control], -contest)
-    return margins
-
-
-def held_out_margins(sample: Sample, method: Method, targets: Array, split: tuple[Array, Array], seed: int) -> Array:
-    """The tested participants by classes."""
-    train, test = split
-    preparation, fits = fit_pairs(sample, method, targets, train, seed)
-    features = preparation.apply(*rows_of(sample, test))
-    decisions = [by_participant(fit.machine.decide(features), sample.owners[test]) for fit in fits]
-    return class_margins(sample, np.column_stack(decisions))
+    def _contest(self, method: Method, targets: Array, control: int, case: int, seed: int) -> Machine:
+        if self._classes == 2:
+            return method.fit(self.training(targets, seed)).machine
+        both = np.flatnonzero(np.isin(targets[self._owners], (control, case)))
+        owners = self._owners[both]
+        pair = Training(self._rows.subset(both), np.where(targets[owners] == case, 1.0, -1.0), owners, seed)
+        return method.fit(pair).machine.among(self._rows.features, both)

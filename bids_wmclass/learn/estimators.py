@@ -18,12 +18,14 @@ from bids_wmclass.errors import DataError
 from bids_wmclass.learn import elimination
 from bids_wmclass.learn.bagging import Bagging
 from bids_wmclass.learn.blend import Blend
+from bids_wmclass.learn.checks import require_choice, require_positive
 from bids_wmclass.learn.grid import GridSearch
 from bids_wmclass.learn.machine import Method, Training
 from bids_wmclass.learn.preparation import prepare
 from bids_wmclass.learn.ranking import pca_scores, pearson_scores
-from bids_wmclass.learn.relieff import NEIGHBOURS, relieff_scores
-from bids_wmclass.learn.tuning import require_choice, require_positive, top
+from bids_wmclass.learn.relieff import NEIGHBOURS, Neighbourhood
+from bids_wmclass.learn.rows import Rows
+from bids_wmclass.learn.tuning import top
 
 _FLOATS = [np.float64, np.float32]
 
@@ -82,7 +84,7 @@ class ReliefF(_SupervisedSelector):
 
     def _score(self, X: Array, signs: Array) -> Array:
         require_positive(n_neighbors=self.n_neighbors)
-        return relieff_scores(X - X.min(0), signs, [np.arange(len(X))], self.n_neighbors)[0]
+        return Neighbourhood(X - X.min(0)).scores(signs, [np.arange(len(X))], self.n_neighbors)[0]
 
 
 class KernelRFE(_SupervisedSelector):
@@ -152,10 +154,10 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         with thread_limit(1):
             self.preparation_, features = prepare(X)
             kept = self.preparation_.kept
-            fit = self._method().fit(Training(features, signs, owners, self._blocks()[kept], seed))
+            fit = self._method().fit(Training(Rows(features, self._blocks()[kept]), signs, owners, seed))
         self.machine_, self.best_params_ = fit.machine, fit.choices
         self.selection_, self.feature_weights_ = np.zeros((2, self.n_features_in_))
-        self.selection_[kept], self.feature_weights_[kept] = fit.selection, fit.weights
+        self.selection_[kept], self.feature_weights_[kept] = fit.selection, fit.weights()
         return self
 
     def decision_function(self, X: Any) -> Array:

@@ -12,6 +12,8 @@ from bids_wmclass.learn.sample import MIN_PER_CLASS, Sample
 LEAVE_ONE_OUT_LIMIT = 40
 """The most participants for which bagging leaves one out; it fits their number squared models."""
 
+FEWEST_TO_TUNE = 2
+"""Training participants in each class."""
 SCHEMES = ("auto", "leave-one-out", "folds", "sites")
 _USUAL_REPEATS = 10
 _ENOUGH_PREDICTIONS = 4000  # large cohorts gain little from further repeats
@@ -65,14 +67,14 @@ def outer_folds(sample: Sample, targets: Array, validation: Validation, rng: np.
     return np.array([deal(targets, sample.strata, validation.folds, rng) for _ in range(repeats)])
 
 
-def outer_split(sample: Sample, targets: Array, tested: Array, validation: Validation) -> Split:
+def outer_split(sample: Sample, tested: Array, validation: Validation) -> Split:
     """The rows that train and the rows of the `tested` participants."""
     held_out = tested[sample.owners]
     training = ~held_out
     if validation.scheme == "sites" and sample.sites is not None:
         site = sample.sites[held_out][0]
         training &= sample.sites != site  # others' later visits to this site
-        counts = np.bincount(targets[np.unique(sample.owners[training])], minlength=len(sample.classes))
+        counts = np.bincount(sample.targets[np.unique(sample.owners[training])], minlength=len(sample.classes))
         if counts.min() < _MIN_IN_TRAINING:
             raise DataError(
                 f"Without site {site}, class {sample.classes[counts.argmin()]} has {counts.min()} participants to "
@@ -84,7 +86,7 @@ def outer_split(sample: Sample, targets: Array, tested: Array, validation: Valid
 def inner_splits(signs: Array, owners: Array, count: int | None, seed: int) -> list[Split]:
     """Stratified folds of the training rows; with `count` None, one for each participant."""
     _, first, people = np.unique(owners, return_index=True, return_inverse=True)
-    if min((signs[first] > 0).sum(), (signs[first] < 0).sum()) < 2:
+    if min((signs[first] > 0).sum(), (signs[first] < 0).sum()) < FEWEST_TO_TUNE:
         raise DataError("Tuning needs at least 2 participants in each class, but a class has 1 sample. Add more.")
     if count is not None:
         people = deal(signs[first], np.zeros(len(first), dtype=int), count, np.random.default_rng(seed))[people]
@@ -95,3 +97,22 @@ def describe(folds: Array, validation: Validation) -> str:
     if validation.scheme == "folds":
         return f"{len(folds)} x {folds.max() + 1}-fold"
     return "leave-one-site-out" if validation.scheme == "sites" else "leave-one-out"
+
+
+@dataclass(frozen=True)
+class OuterFold:
+    repeat: int
+    tested: Array  # a mask of participants
+    split: Split
+    seed: int
+
+
+def plan(sample: Sample, validation: Validation, *, by_class: bool = True) -> tuple[Array, list[OuterFold]]:
+    """The fold numbers, and each fold's rows. `by_class` spreads each class evenly over the folds."""
+    rng = np.random.default_rng(validation.seed)
+    folds = outer_folds(sample, sample.targets * by_class, validation, rng)
+    return folds, [
+        OuterFold(repeat, tested, outer_split(sample, tested, validation), int(rng.integers(2**31)))
+        for repeat, numbers in enumerate(folds)
+        for tested in np.unique(numbers)[:, None] == numbers
+    ]

@@ -1,15 +1,17 @@
 """The ReliefF paper's classifier: an RBF SVM tuned on a coarse and then a fine grid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from bids_wmclass.compute import Array
-from bids_wmclass.learn import tuning
+from bids_wmclass.learn import checks, tuning
+from bids_wmclass.learn.distances import growing_distances
 from bids_wmclass.learn.folds import Split, inner_splits
-from bids_wmclass.learn.machine import Fit, Machine, Term, Training, pull
-from bids_wmclass.learn.relieff import NEIGHBOURS, relieff_scores
+from bids_wmclass.learn.machine import Fit, Machine, Term, Training
+from bids_wmclass.learn.relieff import NEIGHBOURS
 
 PAPER_COUNTS = (500, 1000, 1500, 2000, 2500)
 _REACH = 2  # sigmas
@@ -45,24 +47,24 @@ class GridSearch:
     inner_folds: int = 5
 
     def __post_init__(self) -> None:
-        tuning.require_positive(costs=self.costs, widths=self.widths, neighbours=self.neighbours)
-        tuning.require_positive(counts=1 if self.counts is None else self.counts)
-        tuning.require_several_folds(self.inner_folds)
+        checks.require_positive(costs=self.costs, widths=self.widths, neighbours=self.neighbours)
+        checks.require_positive(counts=1 if self.counts is None else self.counts)
+        checks.require_several_folds(self.inner_folds)
 
     def fit(self, training: Training) -> Fit:
-        features, signs = training.features, training.signs
+        features, signs = training.rows.features, training.signs
         splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
         total = features.shape[1]
         if not self.relieff:
-            best = self._tune(training, splits, tuning.same_distances(features, splits), np.arange(total))
-            return Fit(best.machine, np.ones(total), pull(best.machine), best.choices)
+            best = self._tune(training, splits, [training.rows.distances()] * (len(splits) + 1), np.arange(total))
+            return Fit(best.machine, np.ones(total), None, best.choices)
 
         counts = self.counts_for(total)
-        scores = relieff_scores(features, signs, tuning.training_subsets(splits), self.neighbours)
+        scores = training.rows.neighbourhood().scores(signs, tuning.training_subsets(splits), self.neighbours)
         orders = [tuning.top(values, counts[-1]) for values in scores]
         tuned = {
             count: self._tune(training, splits, distances, orders[-1][:count])
-            for count, distances in zip(counts, tuning.growing_distances(features, orders, counts), strict=True)
+            for count, distances in zip(counts, growing_distances(features, orders, counts), strict=True)
         }
         chosen = max(counts, key=lambda count: tuned[count].score)
         selection = np.zeros(total)
@@ -84,11 +86,13 @@ class GridSearch:
     def preselect(self, training: Training) -> tuple[Array, Self] | None:
         if not self.relieff:
             return None
-        counts = self.counts_for(training.features.shape[1])
-        [scores] = relieff_scores(training.features, training.signs, [np.arange(len(training.signs))], self.neighbours)
+        counts = self.counts_for(training.rows.features.shape[1])
+        [scores] = training.rows.neighbourhood().scores(
+            training.signs, [np.arange(len(training.signs))], self.neighbours
+        )
         return tuning.top(scores, counts[len(counts) // 2]), replace(self, relieff=False)
 
-    def _tune(self, training: Training, splits: list[Split], distances: Array, columns: Array) -> _Tuned:
+    def _tune(self, training: Training, splits: list[Split], distances: Sequence[Array], columns: Array) -> _Tuned:
         """`distances` has a matrix for each split, and last the one for the refit."""
         signs = training.signs
         widths, costs = np.sort(self.widths)[::-1].astype(float), np.sort(self.costs).astype(float)
@@ -104,7 +108,7 @@ class GridSearch:
         duals, intercept = tuning.refit(distances[-1], signs, gamma[0], costs[c])
         midpoint, spread = tuning.midpoint_and_spread(decisions[g, c], signs)
         term = Term(columns, np.ones(len(columns)), gamma, duals[None] / spread)
-        machine = Machine(training.features, (term,), float((intercept - midpoint) / spread))
+        machine = Machine(training.rows.features, (term,), float((intercept - midpoint) / spread))
         return _Tuned(scores[g, c], {"C": float(costs[c]), "sigma": float(widths[g])}, machine)
 
 

@@ -1,15 +1,18 @@
 """What every method is given and what it returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
 
-from bids_wmclass.compute import Array, chunks
+from bids_wmclass.compute import Array
+from bids_wmclass.learn.distances import columns_of, distances_between
+from bids_wmclass.learn.rows import Memo, Rows
 from bids_wmclass.learn.solver import kernel_values
 
-_COLUMNS_AT_ONCE = 1024
+_WORTH_KEEPING = 4096  # columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,17 +20,14 @@ class Training:
     """Training rows and nothing else: all that a method ever sees.
 
     Attributes:
-        features: Standardised, complete and float32.
         signs: +1.0 for a case and -1.0 for a control.
         owners: Each row's participant.
-        blocks: Each feature's block, as a number.
         seed: Deals the inner folds.
     """
 
-    features: Array
+    rows: Rows
     signs: Array
     owners: Array
-    blocks: Array
     seed: int
 
 
@@ -49,17 +49,39 @@ class Machine:
     terms: tuple[Term, ...]
     intercept: float
 
-    def decide(self, features: Array) -> Array:
+    def decide(self, features: Array, memo: Memo | None = None) -> Array:
+        """A fold's machines share a `memo` of their distances to its `features`, in single precision.
+
+        Without one the precision is double, so that no digit of a prediction depends on who else is predicted.
+        """
+        dtype = np.float32 if memo else np.float64
         decisions = np.full(len(features), self.intercept)
         for term in self.terms:
-            distances = np.zeros((len(features), len(self.rows)))
-            for part in chunks(len(term.columns), _COLUMNS_AT_ONCE):
-                new, known = (table.take(term.columns[part], 1) * term.scales[part] for table in (features, self.rows))
-                distances += np.einsum("ij,ij->i", new, new)[:, None] + np.einsum("ij,ij->i", known, known)
-                distances -= 2 * new @ known.T
+            measure = partial(distances_between, features, self.rows, term.columns, term.scales, dtype)
+            if memo and len(term.columns) > _WORTH_KEEPING:
+                distances = memo.get((term.columns.tobytes(), term.scales.tobytes()), measure)
+            else:
+                distances = measure()
             for gamma, duals in zip(term.gammas, term.duals, strict=True):
                 decisions += kernel_values(distances, gamma) @ duals
         return decisions
+
+    def pull(self) -> Array:
+        """Each feature's weight in the linear approximation of the decision about the training mean."""
+        weights = np.zeros(self.rows.shape[1])
+        for term in self.terms:
+            slopes = np.where(term.gammas > 0, 2 * term.gammas, 1.0)
+            direction = (slopes @ term.duals).astype(np.float32) @ columns_of(self.rows, term.columns)
+            weights[term.columns] += direction * term.scales**2
+        return weights
+
+    def among(self, rows: Array, members: Array) -> "Machine":
+        """The same machine, written over a larger table whose `members` are its own rows."""
+        terms = []
+        for term in self.terms:
+            terms.append(replace(term, duals=np.zeros((len(term.gammas), len(rows)))))
+            terms[-1].duals[:, members] = term.duals
+        return Machine(rows, tuple(terms), self.intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,16 +90,19 @@ class Fit:
 
     Attributes:
         selection: For each feature, the share of the machine that uses it.
-        weights: For each feature, its ranking score, or its pull toward the case where nothing ranks.
+        scores: For each feature, its ranking score. None where nothing ranks.
         choices: The settings that the inner validation chose.
         curve: The machine for each number of features, where the method compares several.
     """
 
     machine: Machine
     selection: Array
-    weights: Array
+    scores: Array | None
     choices: dict[str, float]
     curve: Mapping[int, Machine] = field(default_factory=dict)
+
+    def weights(self) -> Array:
+        return self.machine.pull() if self.scores is None else self.scores
 
 
 class Method(Protocol):
@@ -90,23 +115,3 @@ class Method(Protocol):
 
     def preselect(self, training: Training) -> tuple[Array, Self] | None:
         """The columns it would select from all of `training`, and the method to run on them; None if it keeps all."""
-
-
-def squared_distances(features: Array) -> Array:
-    """Between all pairs of standardised rows, of one table or of each in a stack."""
-    gram = (features @ features.mT).astype(np.float64)
-    norms = gram.diagonal(0, -2, -1).copy()
-    gram *= -2
-    gram += norms[..., None, :]
-    gram += norms[..., None]
-    return np.maximum(gram, 0, out=gram)
-
-
-def pull(machine: Machine) -> Array:
-    """Each feature's weight in the linear approximation of the decision about the training mean."""
-    weights = np.zeros(machine.rows.shape[1])
-    for term in machine.terms:
-        slopes = np.where(term.gammas > 0, 2 * term.gammas, 1.0)
-        direction = (slopes @ term.duals).astype(np.float32) @ machine.rows
-        weights[term.columns] += direction[term.columns] * term.scales**2
-    return weights

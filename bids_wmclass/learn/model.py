@@ -134,14 +134,15 @@ def fit_model(sample: Sample, method: Method, result: Result, *, seed: int = 0) 
     """Fit on everyone. The held-out decisions of `result`, from the same sample and method, calibrate it."""
     require_two_classes(sample)
     with engine.affordable_threads(sample):
-        preparation, [fit] = engine.fit_pairs(sample, method, sample.targets, np.arange(len(sample.labels)), seed)
+        everyone = engine.Fold(sample, np.arange(len(sample.labels)))
+        fit = method.fit(everyone.training(sample.targets, seed))
         usual_distance, usual_missing = _usual_limits(sample)
     used = np.unique(np.concatenate([term.columns for term in fit.machine.terms]))
     terms = tuple(replace(term, columns=np.searchsorted(used, term.columns)) for term in fit.machine.terms)
     return Model(
         classes=sample.classes,
         feature_count=sample.features.shape[1],
-        preparation=preparation,
+        preparation=everyone.preparation,
         used=used,
         machine=Machine(fit.machine.rows.take(used, 1), terms, fit.machine.intercept),
         slope=_platt_slope(result.decisions, result.is_case),

@@ -1,27 +1,29 @@
-"""The permutation test of the whole procedure: folds, preparation, selection, tuning and fit."""
+"""The permutation test of the whole procedure: preparation, selection, tuning and fit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from bids_wmclass.compute import Array, thread_count, thread_map
 from bids_wmclass.errors import UsageError
 from bids_wmclass.learn import engine
-from bids_wmclass.learn.folds import Validation, describe
+from bids_wmclass.learn.folds import OuterFold, Validation, describe, plan
 from bids_wmclass.learn.machine import Method
 from bids_wmclass.learn.metrics import auc
-from bids_wmclass.learn.preparation import prepare
 from bids_wmclass.learn.sample import Sample
-from bids_wmclass.learn.validation import DEFAULT_VALIDATION, margins, plan
-from bids_wmclass.progress import Progress, silent
+from bids_wmclass.learn.shuffling import log_odds, shuffle
+from bids_wmclass.learn.validation import DEFAULT_VALIDATION
+from bids_wmclass.progress import Advance, Progress, silent
 
 _TIE_BREAK = 1e-8
 _ROUNDING = 1e-13
 _CLEARLY_NOT = 0.1  # an early stop never gives a p-value below this
 _FEWEST_TO_STOP = 5
-_SWEEPS = 100
+_BATCH = (10, 100)  # the fewest and the most permutations at once
+_MOST_FOLDS = ((0, 100), (100, 5), (1000, 3))  # above so many participants
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +43,48 @@ class PermutationTest:
     scheme: str
 
 
+def _cheaper(sample: Sample, method: Method, validation: Validation) -> Validation:
+    folds = min(most for least, most in _MOST_FOLDS if len(sample.targets) > least)
+    return replace(engine.resolve(validation, sample, method), repeats=1, folds=min(folds, validation.folds))
+
+
+def permutation_scores(
+    sample: Sample, method: Method, validation: Validation, indices: Sequence[int], advance: Advance | None = None
+) -> list[float]:
+    """The scores of some permutations; index 0 is the true labels. None depends on which others are asked for.
+
+    All share one set of folds, dealt without labels so that it favours none. Each fold is thus prepared only once.
+    """
+    _, jobs = plan(sample, _cheaper(sample, method, validation), by_class=False)
+    odds, coarse = log_odds(sample), method.coarse()
+    labellings = [
+        shuffle(sample, odds, np.random.default_rng([validation.seed, k])) if k else sample.targets for k in indices
+    ]
+    margins = np.empty((len(indices), len(sample.targets), len(sample.classes)))
+
+    def run(job: OuterFold, fold: engine.Fold, place: int) -> None:
+        margins[place, job.tested] = fold.margins(coarse, labellings[place], job.seed)
+
+    with engine.affordable_threads(sample, sharing=True):
+        for done, job in enumerate(jobs if indices else ()):
+            work = partial(run, job, engine.Fold(sample, *job.split))
+            # The first computes what the others share.
+            work(0)
+            thread_map(work, range(1, len(indices)))
+            del work
+            if advance:
+                advance((done + 1) * len(indices) // len(jobs) - done * len(indices) // len(jobs))
+    return list(map(_score, margins, labellings))
+
+
 def permutation_score(sample: Sample, method: Method, validation: Validation, index: int) -> float:
-    """The score of one permutation; index 0 is the true labels. It depends on no other permutation."""
-    with engine.affordable_threads(sample):
-        return _score(sample, method, validation, index, _log_odds(sample))
+    return permutation_scores(sample, method, validation, [index])[0]
+
+
+def _score(margins: Array, targets: Array) -> float:
+    recalls = np.bincount(targets, margins.argmax(1) == targets) / np.bincount(targets)
+    areas = [auc(column, targets == target) for target, column in enumerate(margins.T)]
+    return float(recalls.mean() + _TIE_BREAK * (np.mean(areas) - 1))
 
 
 def permutation_test(
@@ -68,77 +108,31 @@ def permutation_test(
     """
     if permutations < 1:
         raise UsageError(f"A permutation test needs at least 1 permutation, not {permutations}.")
-    scores, odds = dict(known or {}), _log_odds(sample)
+    scores, matched = dict(known or {}), 0
     enough = max(_FEWEST_TO_STOP, math.ceil(_CLEARLY_NOT * permutations))
-    matched = 0
-    with engine.affordable_threads(sample), progress("Permuting", permutations + 1) as advance:
+    with progress("Permuting", permutations + 1) as advance:
+        unfinished = [k for k in range(permutations + 1) if k not in scores]
+        advance(permutations + 1 - len(unfinished))
         for index in range(permutations + 1):
             if index not in scores:
-                batch = [k for k in range(index, min(index + thread_count(), permutations + 1)) if k not in scores]
-                values = thread_map(lambda k: _score(sample, method, validation, k, odds), batch)
-                for k, value in zip(batch, values, strict=True):
+                # About as many as it will take to stop, at the rate of matches so far.
+                expected = (enough - matched) * (index + 2) // (matched + 1)
+                size = min(max(expected, _BATCH[0], thread_count()), _BATCH[1])
+                batch, unfinished = unfinished[:size], unfinished[size:]
+                for k, value in zip(batch, permutation_scores(sample, method, validation, batch, advance), strict=True):
                     scores[k] = value
                     if on_score:
                         on_score(k, value)
-            advance(1)
             matched += index > 0 and scores[index] >= scores[0] - _ROUNDING
             if matched == enough:
-                advance(permutations - index)
+                advance(len(unfinished))
                 break
-    single = _single_repeat(sample, method, validation)
+    cheaper = _cheaper(sample, method, validation)
     return PermutationTest(
         p_value=matched / index if matched == enough else (matched + 1) / (permutations + 1),
         observed=scores[0],
         null=np.array([scores[k] for k in range(1, index + 1)]),
         requested=permutations,
         stopped_early=index < permutations,
-        scheme=describe(plan(sample, sample.targets, single, np.random.default_rng(0))[0], single),
+        scheme=describe(plan(sample, cheaper, by_class=False)[0], cheaper),
     )
-
-
-def _single_repeat(sample: Sample, method: Method, validation: Validation) -> Validation:
-    return replace(engine.resolve(validation, sample, method), repeats=1)
-
-
-def _score(sample: Sample, method: Method, validation: Validation, index: int, odds: Array | None) -> float:
-    # Folds are dealt anew for each labelling: folds stratified for the true labels alone would favour them.
-    rng = np.random.default_rng([validation.seed, index])
-    targets = _shuffle(sample, odds, rng) if index else sample.targets
-    _, jobs = plan(sample, targets, _single_repeat(sample, method, validation), rng)
-    [values] = margins(sample, method.coarse(), targets, jobs, silent)
-    recalls = np.bincount(targets, values.argmax(1) == targets) / np.bincount(targets)
-    areas = [auc(column, targets == target) for target, column in enumerate(values.T)]
-    return float(recalls.mean() + _TIE_BREAK * (np.mean(areas) - 1))
-
-
-def _log_odds(sample: Sample) -> Array | None:
-    """Participants by classes: how the covariates go with the class, within sites."""
-    if sample.covariates is None:
-        return None
-    covariates = sample.covariates[sample.first_rows]
-    if not (np.fmax.reduce(covariates) > np.fmin.reduce(covariates)).any():
-        return None
-    from sklearn.linear_model import LogisticRegression
-
-    design = np.hstack([prepare(covariates)[0].apply(covariates), np.eye(sample.strata.max() + 1)[sample.strata]])
-    return LogisticRegression(C=10, max_iter=1000).fit(design, sample.targets).predict_log_proba(design)
-
-
-def _shuffle(sample: Sample, odds: Array | None, rng: np.random.Generator) -> Array:
-    """Participants' labels permuted within sites, and so that they still go with the covariates as they did.
-
-    The latter is the conditional permutation of Berrett et al. (2020): random pairs swap labels, with a
-    probability that follows how well the labels would suit their covariates afterwards.
-    """
-    strata, count = sample.strata, len(sample.targets)
-    targets = np.empty(count, dtype=int)
-    targets[np.argsort(strata, kind="stable")] = sample.targets[np.lexsort((rng.random(count), strata))]
-    if odds is None:
-        return targets
-    for sweep in range(_SWEEPS):
-        order = np.lexsort((rng.random(count), strata))[sweep % 2 :]
-        a, b = order[:-1:2], order[1::2]
-        gain = odds[a, targets[b]] + odds[b, targets[a]] - odds[a, targets[a]] - odds[b, targets[b]]
-        swap = (strata[a] == strata[b]) & (rng.logistic(size=len(a)) < gain)
-        targets[a[swap]], targets[b[swap]] = targets[b[swap]], targets[a[swap]]
-    return targets

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bids_wmclass.compute import Array, kernel
+from bids_wmclass.compute import Array, chunks, kernel, thread_map
 
 NEIGHBOURS = 10
+_ROWS_AT_ONCE = 128
 _TILE = 512  # columns whose rows fit the cache together
 
 
@@ -25,49 +26,76 @@ def _tiles(features: Array, scales: Array) -> Array:
 
 
 @kernel
-def _manhattan(tiles: Array) -> Array:
-    """The lower triangle of the distances between rows."""
-    rows = tiles.shape[1]
-    distances = np.zeros((rows, rows))
+def _add_manhattan(tiles: Array, start: int, distances: Array) -> None:
+    """From the rows that begin at `start` to all earlier ones, and a few more. Four at once spare loads."""
+    last = tiles.shape[1] - 1
     for t in range(len(tiles)):
-        for i in range(rows):
-            for j in range(i):
-                total = np.float32(0)
-                for f in range(tiles.shape[2]):
-                    total += abs(tiles[t, i, f] - tiles[t, j, f])
-                distances[i, j] += total
-    return distances
+        for j in range(0, start + len(distances), 4):
+            p, q, r, s = tiles[t, j], tiles[t, min(j + 1, last)], tiles[t, min(j + 2, last)], tiles[t, min(j + 3, last)]
+            for i in range(max(j - start, 0), len(distances)):
+                own = tiles[t, start + i]
+                a = b = c = d = np.float32(0)
+                for f in range(len(own)):
+                    a += abs(own[f] - p[f])
+                    b += abs(own[f] - q[f])
+                    c += abs(own[f] - r[f])
+                    d += abs(own[f] - s[f])
+                distances[i, j] += a
+                distances[i, j + 1] += b
+                distances[i, j + 2] += c
+                distances[i, j + 3] += d
 
 
 @kernel
-def _weighted_differences(tiles: Array, first: Array, second: Array, weights: Array) -> Array:
-    """For each column, the sum over pairs of rows of weight times absolute difference."""
+def _weighted_differences(tiles: Array, owners: Array, partners: Array, weights: Array) -> Array:
+    """For each column, the sum of weight times absolute difference between each owner and its four partners."""
     sums = np.zeros((len(tiles), _TILE), dtype=np.float32)
     for t in range(len(tiles)):
-        for pair in range(len(weights)):
-            i, j, weight = first[pair], second[pair], weights[pair]
-            for f in range(tiles.shape[2]):
-                sums[t, f] += weight * abs(tiles[t, i, f] - tiles[t, j, f])
+        total = sums[t]
+        for group in range(len(owners)):
+            own, (i, j, k, m), (a, b, c, d) = tiles[t, owners[group]], partners[group], weights[group]
+            p, q, r, s = tiles[t, i], tiles[t, j], tiles[t, k], tiles[t, m]
+            for f in range(len(own)):
+                x = own[f]
+                total[f] += a * abs(x - p[f]) + b * abs(x - q[f]) + c * abs(x - r[f]) + d * abs(x - s[f])
     return sums
 
 
-def relieff_scores(
-    features: Array, signs: Array, subsets: Sequence[Array], neighbours: int = NEIGHBOURS
-) -> list[Array]:
-    """The scores from each subset of the rows. Ranges and distances use no labels, and are taken once from all."""
-    features = np.ascontiguousarray(features, dtype=np.float32)
-    ranges = np.ptp(features, axis=0)
-    tiles = _tiles(features, 1 / np.where(ranges > 0, ranges, np.inf))
-    distances = _manhattan(tiles)
-    distances += distances.T
-    np.fill_diagonal(distances, np.inf)
-    results = []
-    for rows in subsets:
-        pairs = _pair_weights(distances.take(rows, 0).take(rows, 1), signs[rows], neighbours)
-        first, second = np.nonzero(pairs)
-        sums = _weighted_differences(tiles, rows[first], rows[second], pairs[first, second].astype(np.float32))
-        results.append(sums.ravel()[: features.shape[1]])
-    return results
+class Neighbourhood:
+    """Range-scaled rows and the L1 distances between them, for which no label is used."""
+
+    def __init__(self, features: Array) -> None:
+        features = np.ascontiguousarray(features, dtype=np.float32)
+        rows, self._columns = features.shape
+        ranges = np.ptp(features, axis=0)
+        self._tiles = _tiles(features, 1 / np.where(ranges > 0, ranges, np.inf))
+        padded = np.zeros((rows, rows + 3))
+        thread_map(lambda part: _add_manhattan(self._tiles, part.start, padded[part]), chunks(rows, _ROWS_AT_ONCE))
+        self._distances = np.tril(padded[:, :rows], -1)
+        self._distances += self._distances.T
+        np.fill_diagonal(self._distances, np.inf)
+
+    def scores(self, signs: Array, subsets: Sequence[Array], neighbours: int = NEIGHBOURS) -> list[Array]:
+        """Of the features, from each subset of the rows."""
+        results = []
+        for rows in subsets:
+            pairs = _pair_weights(self._distances.take(rows, 0).take(rows, 1), signs[rows], neighbours)
+            owners, partners, weights = _in_fours(pairs)
+            sums = _weighted_differences(self._tiles, rows[owners], rows[partners], weights)
+            results.append(sums.ravel()[: self._columns])
+        return results
+
+
+def _in_fours(pairs: Array) -> tuple[Array, Array, Array]:
+    """Each row's non-zero entries in groups of four, filled up with zeros: the rows, the columns and the values."""
+    first, second = np.nonzero(pairs)
+    counts = np.bincount(first, minlength=len(pairs))
+    filling = -counts % 4
+    places = np.arange(len(first)) + (filling.cumsum() - filling)[first]
+    owners = np.repeat(np.arange(len(pairs)), (counts + filling) // 4)
+    partners, weights = np.zeros((len(owners), 4), dtype=int), np.zeros((len(owners), 4), dtype=np.float32)
+    partners.flat[places], weights.flat[places] = second, pairs[first, second]
+    return owners, partners, weights
 
 
 def _pair_weights(distances: Array, signs: Array, neighbours: int) -> Array:

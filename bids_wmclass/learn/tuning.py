@@ -1,14 +1,12 @@
 """The inner validation: held-out decisions for a grid, their scores, and the refit of the winner."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from bids_wmclass.compute import Array
-from bids_wmclass.errors import UsageError
 from bids_wmclass.learn.folds import Split
-from bids_wmclass.learn.machine import squared_distances
 from bids_wmclass.learn.metrics import auc
 from bids_wmclass.learn.solver import solve_grid
 
@@ -26,7 +24,9 @@ def gammas_of(widths: Array) -> Array:
     return 1 / (2 * widths**2)
 
 
-def held_out_decisions(distances: Array, splits: Sequence[Split], signs: Array, gammas: Array, costs: Array) -> Array:
+def held_out_decisions(
+    distances: Sequence[Array], splits: Sequence[Split], signs: Array, gammas: Array, costs: Array
+) -> Array:
     """Gammas by costs by rows, from one matrix of `distances` for each split. NaN where a fit was passed over."""
     decisions = np.empty((len(gammas), len(costs), len(signs)))
     for matrix, (train, test) in zip(distances, splits, strict=True):
@@ -87,35 +87,3 @@ def top(values: Array, count: int) -> Array:
 def training_subsets(splits: Sequence[Split]) -> list[Array]:
     """The training rows of each split, and last all rows, for the refit."""
     return [*(train for train, _ in splits), np.arange(sum(len(rows) for rows in splits[0]))]
-
-
-def same_distances(features: Array, splits: Sequence[Split]) -> Array:
-    """The squared distances over all columns, once for each split and once for the refit."""
-    return np.broadcast_to(squared_distances(features), (len(splits) + 1, len(features), len(features)))
-
-
-def growing_distances(features: Array, orders: Sequence[Array], counts: Iterable[int]) -> Iterator[Array]:
-    """For each rising count, the squared distances over that many of the first columns of each order."""
-    totals, columns = np.zeros((len(orders), len(features), len(features))), np.array(orders)
-    done = 0
-    for count in counts:
-        totals += squared_distances(features.take(columns[:, done:count], 1).swapaxes(0, 1))
-        done = count
-        yield totals
-
-
-def require_positive(**settings: float | Sequence[float]) -> None:
-    for name, value in settings.items():
-        values = np.asarray(value, dtype=float)
-        if not (values.size and np.all(np.isfinite(values) & (values > 0))):
-            raise UsageError(f"{name} is {value}. Give numbers above 0.")
-
-
-def require_several_folds(count: int) -> None:
-    if count < 2:
-        raise UsageError(f"inner_folds is {count}. Give 2 or more.")
-
-
-def require_choice(name: str, value: str, allowed: Sequence[str]) -> None:
-    if value not in allowed:
-        raise UsageError(f"{name} is {value!r}. Choose from {', '.join(allowed)}.")

@@ -1,13 +1,15 @@
 """Nested cross-validation."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from bids_wmclass.compute import Array, chunks, thread_count, thread_map
 from bids_wmclass.errors import DataError
 from bids_wmclass.learn import engine
-from bids_wmclass.learn.folds import Split, Validation, describe, outer_folds, outer_split
+from bids_wmclass.learn.folds import OuterFold, Validation, describe, plan
 from bids_wmclass.learn.grid import GridSearch
 from bids_wmclass.learn.machine import Method
 from bids_wmclass.learn.metrics import Metrics, interval, measure
@@ -15,16 +17,9 @@ from bids_wmclass.learn.results import MulticlassResult, Result
 from bids_wmclass.learn.sample import Sample
 from bids_wmclass.progress import Progress, silent
 
+Value = TypeVar("Value")
 DEFAULT_VALIDATION = Validation()
 _FOLDS_IN_MEMORY = 50  # for each thread
-
-
-@dataclass(frozen=True)
-class OuterFold:
-    repeat: int
-    tested: Array  # a mask of participants
-    split: Split
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -37,16 +32,19 @@ class _Outcome:
     choices: dict[str, float]
 
 
-def plan(
-    sample: Sample, targets: Array, validation: Validation, rng: np.random.Generator
-) -> tuple[Array, list[OuterFold]]:
-    """The fold numbers, and each fold's rows."""
-    folds = outer_folds(sample, targets, validation, rng)
-    return folds, [
-        OuterFold(repeat, tested, outer_split(sample, targets, tested, validation), int(rng.integers(2**31)))
-        for repeat, numbers in enumerate(folds)
-        for tested in np.unique(numbers)[:, None] == numbers
-    ]
+def _each_fold(
+    sample: Sample, jobs: list[OuterFold], work: Callable[[engine.Fold, int], Value], progress: Progress
+) -> Iterator[tuple[OuterFold, Value]]:
+    """`work` is given a fold and its seed."""
+    with engine.affordable_threads(sample), progress("Cross-validating", len(jobs)) as advance:
+
+        def run(job: OuterFold) -> Value:
+            value = work(engine.Fold(sample, *job.split), job.seed)
+            advance(1)
+            return value
+
+        for batch in chunks(len(jobs), _FOLDS_IN_MEMORY * thread_count()):
+            yield from zip(jobs[batch], thread_map(run, jobs[batch]), strict=True)
 
 
 def cross_validate(
@@ -55,7 +53,7 @@ def cross_validate(
     """Test every participant with models that were prepared, selected, tuned and fitted without them."""
     require_two_classes(sample)
     validation = engine.resolve(validation, sample, method)
-    folds, jobs = plan(sample, sample.targets, validation, np.random.default_rng(validation.seed))
+    folds, jobs = plan(sample, validation)
     total = sample.features.shape[1]
     counts: tuple[int, ...] = ()
     if isinstance(method, GridSearch) and method.relieff:
@@ -65,21 +63,19 @@ def cross_validate(
 
     decisions, curve = np.empty(folds.shape), np.empty((len(counts), *folds.shape))
     selection, weights, choices = np.zeros(total), np.zeros(total), []
-    with engine.affordable_threads(sample), progress("Cross-validating", len(jobs)) as advance:
 
-        def run(job: OuterFold) -> _Outcome:
-            outcome = _run_fold(sample, method, job, counts)
-            advance(1)
-            return outcome
+    def run(fold: engine.Fold, seed: int) -> _Outcome:
+        fit, kept = method.fit(fold.training(sample.targets, seed)), fold.preparation.kept
+        points = [fold.decide(fit.curve[min(count, len(kept))]) for count in counts]
+        return _Outcome(fold.decide(fit.machine), points, kept, fit.selection, fit.weights(), fit.choices)
 
-        for batch in chunks(len(jobs), _FOLDS_IN_MEMORY * thread_count()):
-            for job, outcome in zip(jobs[batch], thread_map(run, jobs[batch]), strict=True):
-                decisions[job.repeat, job.tested] = outcome.decisions
-                for point, values in zip(curve, outcome.curve, strict=True):
-                    point[job.repeat, job.tested] = values
-                selection[outcome.kept] += outcome.selection
-                weights[outcome.kept] += outcome.weights
-                choices.append(outcome.choices)
+    for job, outcome in _each_fold(sample, jobs, run, progress):
+        decisions[job.repeat, job.tested] = outcome.decisions
+        for point, values in zip(curve, outcome.curve, strict=True):
+            point[job.repeat, job.tested] = values
+        selection[outcome.kept] += outcome.selection
+        weights[outcome.kept] += outcome.weights
+        choices.append(outcome.choices)
     is_case = sample.targets == 1
     return Result(
         participants=sample.names,
@@ -96,24 +92,16 @@ def cross_validate(
     )
 
 
-def _run_fold(sample: Sample, method: Method, job: OuterFold, counts: tuple[int, ...]) -> _Outcome:
-    train, test = job.split
-    preparation, [fit] = engine.fit_pairs(sample, method, sample.targets, train, job.seed)
-    features = preparation.apply(*engine.rows_of(sample, test))
-    machines = [fit.machine, *(fit.curve[min(count, len(preparation.kept))] for count in counts)]
-    decisions, *curve = (engine.by_participant(machine.decide(features), sample.owners[test]) for machine in machines)
-    return _Outcome(decisions, curve, preparation.kept, fit.selection, fit.weights, fit.choices)
-
-
 def cross_validate_multiclass(
     sample: Sample, method: Method, validation: Validation = DEFAULT_VALIDATION, *, progress: Progress = silent
 ) -> MulticlassResult:
     """Fit every pair of classes in each fold, and name the class whose worst contest is best."""
     validation = engine.resolve(validation, sample, method)
     targets, count = sample.targets, len(sample.classes)
-    folds, jobs = plan(sample, targets, validation, np.random.default_rng(validation.seed))
-    with engine.affordable_threads(sample):
-        predictions = margins(sample, method, targets, jobs, progress).argmax(-1)
+    folds, jobs = plan(sample, validation)
+    predictions = np.empty_like(folds)
+    for job, margins in _each_fold(sample, jobs, lambda fold, seed: fold.margins(method, targets, seed), progress):
+        predictions[job.repeat, job.tested] = margins.argmax(1)
     confusion = np.bincount((targets * count + predictions).ravel(), minlength=count**2).reshape(count, -1) / len(folds)
     sizes = np.bincount(targets)
     balanced = float(np.mean(confusion.diagonal() / sizes))
@@ -134,19 +122,6 @@ def cross_validate_multiclass(
     )
 
 
-def margins(sample: Sample, method: Method, targets: Array, jobs: list[OuterFold], progress: Progress) -> Array:
-    """Repeats by participants by classes."""
-    values = np.empty((jobs[-1].repeat + 1, len(targets), len(sample.classes)))
-    with progress("Cross-validating", len(jobs)) as advance:
-
-        def run(job: OuterFold) -> None:
-            values[job.repeat, job.tested] = engine.held_out_margins(sample, method, targets, job.split, job.seed)
-            advance(1)
-
-        thread_map(run, jobs)
-    return values
-
-
 def biased_metrics(
     sample: Sample, method: Method, validation: Validation = DEFAULT_VALIDATION, *, progress: Progress = silent
 ) -> Metrics | None:
@@ -156,11 +131,11 @@ def biased_metrics(
     """
     require_two_classes(sample)
     with engine.affordable_threads(sample):
-        preparation, training = engine.training_set(sample, sample.targets, np.arange(len(sample.labels)), 0)
-        selected = method.preselect(training)
+        everyone = engine.Fold(sample, np.arange(len(sample.labels)))
+        selected = method.preselect(everyone.training(sample.targets, 0))
     if selected is None:
         return None
-    leaky = replace(sample, features=sample.features[:, preparation.kept[selected[0]]], blocks=None)
+    leaky = replace(sample, features=sample.features[:, everyone.preparation.kept[selected[0]]], blocks=None)
     return cross_validate(leaky, selected[1], validation, progress=progress).metrics
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from bids_wmclass.compute import thread_limit
 from bids_wmclass.learn import METHODS, Sample, Validation, permutation_score, permutation_test
-from bids_wmclass.learn.permutation import _log_odds, _shuffle
+from bids_wmclass.learn.shuffling import log_odds, shuffle
 
 SVM = METHODS["svm"]
 QUICK = Validation(folds=3)
@@ -48,8 +48,8 @@ def test_labels_move_within_sites_and_keep_their_tie_to_age(cohort):
     rng = np.random.default_rng(0)
     age = rng.standard_normal(100) + 1.5 * (np.arange(100) < 50)
     sample = cohort(50, 50, sites=rng.integers(3, size=100), covariates=age[:, None])
-    odds = _log_odds(sample)
-    drawn = [_shuffle(sample, odds, rng) for _ in range(10)]
+    odds = log_odds(sample)
+    drawn = [shuffle(sample, odds, rng) for _ in range(10)]
     for targets in drawn:
         np.testing.assert_array_equal(np.bincount(sample.strata, targets), np.bincount(sample.strata, sample.targets))
         assert (targets != sample.targets).mean() > 0.1

@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 from bids_wmclass.learn import KernelRFE, LeaveOneOutPearson, PCASelector, ReliefF
 from bids_wmclass.learn.elimination import COST, WIDTH
-from bids_wmclass.learn.relieff import relieff_scores
+from bids_wmclass.learn.relieff import Neighbourhood
 
 
 @given(st.integers(2, 8), st.integers(2, 8), st.integers(0, 1000))
@@ -52,7 +52,7 @@ def test_relieff_on_a_subset_ignores_the_other_rows_labels(cohort, signs_of):
     sample, subset = cohort(features=1100), np.arange(3, 22)
     signs, flipped = signs_of(sample), signs_of(sample)
     flipped[:3] *= -1
-    np.testing.assert_array_equal(*(relieff_scores(sample.features, s, [subset]) for s in (signs, flipped)))
+    np.testing.assert_array_equal(*(Neighbourhood(sample.features).scores(s, [subset]) for s in (signs, flipped)))
 
 
 def test_relieff_does_not_depend_on_the_order_of_many_columns(cohort):
