@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from measure import print_table
+from scipy.ndimage import gaussian_filter1d
 
 from bids_wmclass import learn
 from bids_wmclass.learn import METHODS, Sample, Validation, cross_validate, permutation_test
@@ -19,7 +20,7 @@ from bids_wmclass.learn import METHODS, Sample, Validation, cross_validate, perm
 CLASSES = ("control", "case")
 ONCE = Validation(repeats=1)
 NEW_PEOPLE = 600
-EFFECTS = ("sparse", "diffuse", "subtypes", "interaction", "spread")
+EFFECTS = ("sparse", "diffuse", "subtypes", "interaction", "spread", "focal", "widespread")
 CONFOUNDS = ("age", "curved age", "two sites", "few features by site", "small sites", "gaps by site")
 
 
@@ -150,9 +151,27 @@ def p_values():
     print_table(["method", "cohort", "cohorts", "share"], rows)
 
 
+def smooth_cohort(effect, rng):
+    """Like white matter: smooth along each tract, high or low in a whole person, long-tailed, and unevenly ill."""
+    n, (tracts, nodes) = rng.choice([30, 60, 120]), [(24, 3), (30, 18), (20, 100), (8, 500)][rng.integers(4)]
+    cases = round(n * rng.choice([0.35, 0.5]))
+    is_case = labels(cases, n - cases, NEW_PEOPLE)
+    along = gaussian_filter1d(rng.standard_t(5, (len(is_case), tracts, nodes)), rng.uniform(1, 6), mode="wrap")
+    features = along / along.std() * rng.lognormal(0, 0.2, (len(is_case), tracts, 1))
+    features += rng.uniform(0.2, 0.7) * rng.standard_normal((len(is_case), tracts, 1))
+    features += rng.uniform(0.2, 0.7) * rng.standard_normal((len(is_case), 1, 1))
+    ill = rng.integers(1, 5) if effect == "focal" else tracts // 2
+    places = (np.linspace(0, 1, nodes) - rng.random((ill, 1))) / rng.uniform(0.1, 0.4)
+    severity = rng.gamma(6, 1 / 6, is_case.sum()) * rng.uniform(0.8, 1.2) * (60 / n) ** 0.25 * 1.9 / ill**0.35
+    features[is_case, :ill] -= severity[:, None, None] * np.exp(-(places**2) / 2)
+    return features.reshape(len(is_case), -1), is_case, np.zeros(tracts * nodes, dtype=int), n
+
+
 def varied_cohort(effect, seed):
     """A cohort of random size, blocks, correlation and strength, followed by new people."""
     rng = np.random.default_rng([seed, EFFECTS.index(effect)])
+    if effect in ("focal", "widespread"):
+        return smooth_cohort(effect, rng)
     n, sizes = rng.choice([30, 60, 120]), [[60], [540], [2000], [50, 300, 2000]][rng.integers(4)]
     if effect == "interaction":
         n, sizes = max(n, 60), [[10], [30], [60], [20, 300]][rng.integers(4)]

@@ -22,8 +22,8 @@ from bids_wmclass.group.features import row_digests
 from bids_wmclass.group.imaging import Imaging
 from bids_wmclass.group.labels import Contrast
 from bids_wmclass.group.study import Finding, Study, rows_of
+from bids_wmclass.learn.model import FORMAT_VERSION, READABLE_VERSIONS
 
-MODEL_FORMAT = 1
 MAX_MODEL_BYTES = 8 * 2**30
 _OWN_ARRAYS = ("feature_names", "training_digests")
 
@@ -71,7 +71,7 @@ def save_model(output: GroupFiles, study: Study, finding: Finding, imaging: Imag
         write_template(files.template, imaging.template)
     performance = asdict(finding.result.metrics) | {"p_value": finding.test.p_value if finding.test else None}
     description = {
-        "FormatVersion": MODEL_FORMAT,
+        "FormatVersion": FORMAT_VERSION,
         "SoftwareVersion": __version__,
         "Case": contrast.case,
         "Control": contrast.control,
@@ -100,10 +100,10 @@ def _read_arrays(path: Path) -> dict[str, Array]:
 
 def _load(files: ModelFiles) -> SavedModel:
     content = read_json(files.description)
-    if content.get("FormatVersion") != MODEL_FORMAT:
+    if content.get("FormatVersion") not in READABLE_VERSIONS:
         raise DataError(
-            f"{files.description} has format version {content.get('FormatVersion')}, and this release reads version "
-            f"{MODEL_FORMAT}. Upgrade bids_wmclass, or train the model again."
+            f"{files.description} has format version {content.get('FormatVersion')}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade bids_wmclass, or train the model again."
         )
     try:
         arrays = _read_arrays(files.arrays)

@@ -13,14 +13,15 @@ from bids_wmclass.learn.folds import Split, inner_splits
 from bids_wmclass.learn.machine import Fit, Machine, Term, Training
 from bids_wmclass.learn.solver import LINEAR
 
-# These values were chosen on 300 simulated cohorts; benchmarks/honesty.py tests them on others.
+# These values were chosen on 420 simulated cohorts; benchmarks/honesty.py tests them on others.
 _COUNTS = (2, 8, 32, 256, 2048)
 _COARSE_COUNTS = (2, 16, 256)
 _COARSE_FOLDS = 3
 _GAMMAS = np.array([LINEAR, 1.5])  # for distances averaged over features, so they suit every view
-_COSTS = np.array([0.125, 8.0])
-_SHARPNESS = 2.5
-_HEAD_START = 0.5  # of a whole block, since the best of many screened views is partly luck
+_COSTS = np.array([1.0, 8.0])
+_SHARPNESS = 1.5
+_HEAD_START = 1.0  # of a whole block, since the best of many screened views is partly luck
+_HANDICAP = 0.5  # of the views screened by variance, which also find what a correction leaves of age and site
 _NEGLIGIBLE = 0.05  # of the largest share
 _MOST_CORRELATION = 0.999
 _PRIOR_ROWS = 2  # of unit variance, added to each class so that a tiny variance cannot top the ratios
@@ -35,7 +36,7 @@ class _View:
     columns: Array
     distances: Array
     decisions: Array
-    whole: bool
+    prior: float
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Blend:
         decisions[np.isnan(decisions).any(-1)] = 0  # passed over
         midpoints, spreads = tuning.midpoint_and_spread(decisions, signs)
         standard = (decisions - midpoints[..., None]) / spreads[..., None]
-        shares = _shares(standard, np.array([view.whole for view in views]), signs)
+        shares = _shares(standard, np.array([view.prior for view in views]), signs)
         _, blended_spread = tuning.midpoint_and_spread(np.tensordot(shares, standard, 3), signs)
         factors = shares / spreads / blended_spread
 
@@ -89,22 +90,23 @@ def _views(training: Training, block: int, splits: list[Split], sizes: tuple[int
     rows, signs = training.rows, training.signs
     columns = rows.columns(block)
 
-    def view(chosen: Array, sums: list[Array]) -> _View:
+    def view(chosen: Array, sums: list[Array], prior: float) -> _View:
         decisions = tuning.held_out_decisions([one / len(chosen) for one in sums[:-1]], splits, signs, _GAMMAS, _COSTS)
-        return _View(chosen, sums[-1] / len(chosen), decisions, whole=len(chosen) == len(columns))
+        return _View(chosen, sums[-1] / len(chosen), decisions, prior)
 
-    yield view(columns, [rows.distances(block)] * (len(splits) + 1))
+    yield view(columns, [rows.distances(block)] * (len(splits) + 1), _HEAD_START)
     counts = [count for count in sorted(sizes) if 2 * count <= len(columns)]
     if not counts:
         return
     subsets = tuning.training_subsets(splits)
-    screens = list(_shift_and_spread_scores(rows.values(block), signs, subsets))
+    shifts, ratios = _shift_and_spread_scores(rows.values(block), signs, subsets)
+    screens = [(shifts, 0.0), (ratios, -_HANDICAP)]
     if len(columns) <= _MOST_FOR_RELIEFF:
-        screens.append(np.array(rows.neighbourhood(block).scores(signs, subsets)))
-    for screen in screens:
+        screens.append((np.array(rows.neighbourhood(block).scores(signs, subsets)), 0.0))
+    for screen, prior in screens:
         orders = [columns[tuning.top(scores, counts[-1])] for scores in screen]
         for count, sums in zip(counts, growing_distances(rows.features, orders, counts), strict=True):
-            yield view(orders[-1][:count], sums)
+            yield view(orders[-1][:count], sums, prior)
 
 
 def _shift_and_spread_scores(features: Array, signs: Array, subsets: list[Array]) -> tuple[Array, Array]:
@@ -125,11 +127,11 @@ def _shift_and_spread_scores(features: Array, signs: Array, subsets: list[Array]
     return shifts, ratios
 
 
-def _shares(standard: Array, whole: Array, signs: Array) -> Array:
+def _shares(standard: Array, priors: Array, signs: Array) -> Array:
     """Each learner's share, by the evidence (Fisher's z) that its standardised held-out decisions follow the label."""
     weights = tuning.class_weights(signs)
     correlation = np.clip(standard @ (signs * weights), -_MOST_CORRELATION, _MOST_CORRELATION)
-    evidence = np.arctanh(correlation) / np.linalg.norm(weights) + _HEAD_START * whole[:, None, None]
+    evidence = np.arctanh(correlation) / np.linalg.norm(weights) + priors[:, None, None]
     shares = np.exp(_SHARPNESS * (evidence - evidence.max()))
     shares[shares < _NEGLIGIBLE] = 0
     return shares / shares.sum()

@@ -8,7 +8,7 @@ _CONVERGED = 1e-3
 _MOST_ROUNDS = 100
 
 
-def site_variance(shift: Array, squares: Array, count: Array) -> Array:
+def _site_variance(shift: Array, squares: Array, count: Array) -> Array:
     """One site's variance of each feature, drawn toward its other features' and estimated jointly with its shift.
 
     Args:
@@ -32,3 +32,14 @@ def site_variance(shift: Array, squares: Array, count: Array) -> Array:
         if np.abs(variance - previous).max() < _CONVERGED * mean:
             break
     return variance
+
+
+def combat_scales(site_means: Array, squares: Array, counts: Array) -> Array:
+    """What brings each site's residuals to unit variance; in the last row, those of all sites pooled."""
+    pooled = squares.sum(0) / counts.sum(0)
+    scales = np.tile(pooled**-0.5, (len(counts) + 1, 1))
+    if len(counts) > 1:
+        shifts = (site_means - (counts * site_means).sum(0) / counts.sum(0)) * scales[-1]
+        for site, count in enumerate(counts):
+            scales[site] /= np.sqrt(_site_variance(shifts[site], squares[site] / pooled, count))
+    return scales

@@ -13,10 +13,12 @@ from bids_wmclass.learn.machine import Machine, Method, Term
 from bids_wmclass.learn.preparation import Preparation, prepare
 from bids_wmclass.learn.results import Result
 from bids_wmclass.learn.sample import Sample, as_numbers
+from bids_wmclass.learn.straightening import UNCHANGED
 from bids_wmclass.learn.tuning import class_weights
 from bids_wmclass.learn.validation import require_two_classes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)
 _REFERENCE_FOLDS = 10
 _UNUSUAL_DEVIATIONS = 4
 _MAD_TO_SD = 1.4826
@@ -96,12 +98,14 @@ class Model:
 
     @classmethod
     def from_data(cls, values: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        if values.get("format_version") != FORMAT_VERSION:
+        if values.get("format_version") not in READABLE_VERSIONS:
             raise DataError(
-                f"The model has format {values.get('format_version')} and this version reads format {FORMAT_VERSION}. "
-                "Use the version that made it, or train it again."
+                f"The model has format {values.get('format_version')}, and this release reads formats up to "
+                f"{FORMAT_VERSION}. Upgrade bids_wmclass, or train the model again."
             )
         try:
+            if values["format_version"] == 1:
+                arrays = _without_powers(arrays)
             terms = tuple(_gather(Term, f"term{number}", arrays) for number in range(values["terms"]))
             model = cls(
                 classes=tuple(values["classes"]),
@@ -191,6 +195,12 @@ def _usual_limits(sample: Sample) -> tuple[float, float]:
     median = np.median(distances)
     limit = median + _UNUSUAL_DEVIATIONS * _MAD_TO_SD * np.median(np.abs(distances - median))
     return float(max(limit, _LEAST_MARGIN * median, np.quantile(distances, 0.9))), float(missing.max() + _MORE_MISSING)
+
+
+def _without_powers(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Format 1 straightened no feature."""
+    means = arrays["preparation_means"]
+    return {**arrays, "preparation_powers": np.full(len(means), UNCHANGED), "preparation_offsets": np.ones_like(means)}
 
 
 def _flatten(record: Preparation | Term, prefix: str) -> dict[str, Array]:

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_wmclass.compute import Array, chunks, kernel
+from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.learn import screening
-from bids_wmclass.learn.combat import site_variance
+from bids_wmclass.learn.combat import combat_scales
+from bids_wmclass.learn.effects import COLLINEAR, fit_effects, leverage, rescale, subtract
+from bids_wmclass.learn.straightening import UNCHANGED, choose_powers, straightened
 
 _EXPLAINED = 1e-8  # the share of a feature's variance below which the confounds have left only rounding
-_COLLINEAR = 1e-8
-_MIN_FREEDOM = 3
 _LEAST_VARIANCE = 0.01  # a row that is alone at its site has no residual to restore
-_COLUMNS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +27,7 @@ class Preparation:
 
     Attributes:
         kept: The features that vary in the training rows, less those that the correction cannot clean.
+        powers: With `offsets`, the Box-Cox transform that comes first.
         site_shares: Stand in for a site that training never saw, which is thus treated as the average site.
         effects: Sites, then covariates, by kept features; no rows if there are neither.
         site_scales: Sites, then an unseen site, by kept features; no rows likewise.
@@ -36,6 +36,8 @@ class Preparation:
     """
 
     kept: Array
+    powers: Array
+    offsets: Array
     means: Array
     scales: Array
     site_names: Array
@@ -50,21 +52,39 @@ class Preparation:
         # The arrays may come from a file, and a kernel checks no bounds.
         width, sites = len(self.kept), len(self.site_shares)
         terms = sites + len(self.covariate_means) if len(self.effects) else 0
-        shapes = [self.means.shape, self.scales.shape, self.effects.shape, self.site_scales.shape]
-        if shapes != [(width,), (width,), (terms, width), (sites + 1 if terms else 0, width)]:
+        arrays = (self.powers, self.offsets, self.means, self.scales, self.effects, self.site_scales)
+        if [array.shape for array in arrays] != [*[(width,)] * 4, (terms, width), (sites + 1 if terms else 0, width)]:
             raise ValueError("the arrays of the preparation disagree in shape")
+
+    @classmethod
+    def plain(cls, kept: Array, means: Array, scales: Array) -> "Preparation":
+        """With no sites and no covariates."""
+        no_rows = np.empty((0, len(kept)), dtype=np.float32)
+        return cls(
+            kept=kept,
+            powers=np.full(len(kept), UNCHANGED, dtype=np.int8),
+            offsets=np.ones_like(means),
+            means=means,
+            scales=scales,
+            site_names=np.empty(0, dtype=str),
+            site_shares=np.ones(1),
+            covariate_means=np.empty(0),
+            covariate_scales=np.empty(0),
+            effects=no_rows,
+            site_scales=no_rows,
+            effect_covariance=np.empty((0, 0)),
+        )
 
     def apply(self, features: Array, sites: Array | None = None, covariates: Array | None = None) -> Array:
         """Each row is prepared on its own, whatever other rows come with it."""
-        if len(self.kept) != features.shape[1]:
-            features = features.take(self.kept, 1)
+        features = straightened(_only(features, self.kept), self.powers, self.offsets)
         prepared = ((features - self.means) * self.scales).astype(np.float32, order="C", copy=False)
         if len(self.effects):
             index = self.site_index(sites, len(features))
             indicators = np.vstack([np.eye(len(self.site_shares)), self.site_shares])[index]
             design = np.hstack([indicators, _standard(covariates, self.covariate_means, self.covariate_scales, index)])
-            _subtract(prepared, design, self.effects, index)
-            _rescale(prepared, self.site_scales, index, 1 + _leverage(design, self.effect_covariance))
+            subtract(prepared, design, self.effects, index)
+            rescale(prepared, self.site_scales, index, 1 + leverage(design, self.effect_covariance))
         prepared[np.isnan(prepared)] = 0
         return prepared
 
@@ -83,56 +103,86 @@ def prepare(features: Array, sites: Array | None = None, covariates: Array | Non
     who was measured, such as the site whose field of view was short.
     """
     prepared, means, scales, gaps = _standardise(features)
+    if sites is not None or covariates is not None:
+        return _correct(features, prepared, means, scales, gaps, sites, covariates)
+    kept = _require_some(scales > 0)
+    prepared = _only(prepared, kept)
+    _fill(prepared, gaps, kept)
+    return Preparation.plain(kept, means[kept], scales[kept]), prepared
+
+
+def _correct(
+    features: Array,
+    prepared: Array,
+    means: Array,
+    scales: Array,
+    gaps: Array | None,
+    sites: Array | None,
+    covariates: Array | None,
+) -> tuple[Preparation, Array]:
+    """From the standardised rows, whose arrays are changed in place."""
     names, index = np.unique(np.zeros(len(features)) if sites is None else sites, return_inverse=True)
     indicators = np.eye(len(names))[index]
-    covariate_means = covariate_scales = np.empty(0)
-    if covariates is not None:
-        _, covariate_means, covariate_scales, _ = _standardise(covariates)
-    effects = site_scales = np.empty((0, len(means)), dtype=np.float32)
-    effect_covariance = np.empty((0, 0))
-    usable = scales > 0
-    if sites is not None or covariates is not None:
-        design = np.hstack([indicators, _standard(covariates, covariate_means, covariate_scales, index)])
-        skewed, floored = screening.shapes(prepared)
-        effects = _fit_effects(prepared, gaps, design)
-        if gaps is not None:
-            prepared[gaps] = np.nan
-        squares = _subtract(prepared, design, effects, index)
-        usable &= squares.sum(0) > _EXPLAINED * len(features)
-    if not usable.any():
-        raise DataError(
-            "Every feature is constant or empty in a training set, or wholly explained by the sites and covariates. "
-            "Check the features."
+    covariate_means, covariate_scales = np.empty((2, 0)) if covariates is None else _standardise(covariates)[1:3]
+    design = np.hstack([indicators, _standard(covariates, covariate_means, covariate_scales, index)])
+
+    skewed, floored = screening.shapes(prepared)
+    powers, offsets = choose_powers(features, means, scales, skewed, design)
+    if len(bent := np.flatnonzero(powers != UNCHANGED)):
+        standard, means[bent], scales[bent], _ = _standardise(
+            straightened(features.take(bent, 1), powers[bent], offsets[bent])
         )
-    kept = np.flatnonzero(usable)
-    columns = slice(None) if usable.all() else kept
-    prepared, effects = np.ascontiguousarray(prepared[:, columns]), np.ascontiguousarray(effects[:, columns])
-    site_scales = site_scales[:, columns]
-    if len(effects):
-        counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ gaps[:, columns])
-        site_scales = _site_scales(effects[: len(names)], squares[:, columns], counts.astype(np.float32))
-        effect_covariance = np.linalg.pinv(design.T @ design, rcond=_COLLINEAR)
-        _rescale(prepared, site_scales, index, np.maximum(1 - _leverage(design, effect_covariance), _LEAST_VARIANCE))
+        prepared[:, bent], skewed[bent] = standard, screening.shapes(standard)[0]
+
+    effects = fit_effects(prepared, gaps, design)
     if gaps is not None:
-        missing = gaps[:, columns]
-        prepared[missing] = np.random.default_rng(0).standard_normal(missing.sum())
-    if len(effects):
-        clean = np.flatnonzero(screening.freed(prepared, design, skewed[columns], floored[columns]))
-        kept, prepared = kept[clean], prepared.take(clean, 1)
-        effects, site_scales = effects.take(clean, 1), site_scales.take(clean, 1)
+        prepared[gaps] = np.nan
+    squares = subtract(prepared, design, effects, index)
+    usable = _require_some((scales > 0) & (squares.sum(0) > _EXPLAINED * len(features)))
+    prepared = _only(prepared, usable)
+
+    counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ _only(gaps, usable))
+    site_scales = combat_scales(_only(effects[: len(names)], usable), _only(squares, usable), counts.astype(np.float32))
+    effect_covariance = np.linalg.pinv(design.T @ design, rcond=COLLINEAR)
+    rescale(prepared, site_scales, index, np.maximum(1 - leverage(design, effect_covariance), _LEAST_VARIANCE))
+    _fill(prepared, gaps, usable)
+
+    clean = np.flatnonzero(screening.freed(prepared, design, skewed[usable], floored[usable]))
+    kept = usable[clean]
     preparation = Preparation(
         kept=kept,
+        powers=powers[kept],
+        offsets=offsets[kept],
         means=means[kept],
         scales=scales[kept],
         site_names=np.empty(0, dtype=str) if sites is None else names,
         site_shares=indicators.mean(0),
         covariate_means=covariate_means,
         covariate_scales=covariate_scales,
-        effects=effects,
-        site_scales=site_scales,
+        effects=_only(effects, kept),
+        site_scales=_only(site_scales, clean),
         effect_covariance=effect_covariance,
     )
-    return preparation, prepared
+    return preparation, _only(prepared, clean)
+
+
+def _require_some(usable: Array) -> Array:
+    if not usable.any():
+        raise DataError(
+            "Every feature is constant or empty in a training set, or wholly explained by the sites and covariates. "
+            "Check the features."
+        )
+    return np.flatnonzero(usable)
+
+
+def _only(table: Array, kept: Array) -> Array:
+    return table if len(kept) == table.shape[1] else table.take(kept, 1)
+
+
+def _fill(prepared: Array, gaps: Array | None, kept: Array) -> None:
+    if gaps is not None:
+        missing = _only(gaps, kept)
+        prepared[missing] = np.random.default_rng(0).standard_normal(missing.sum())
 
 
 def _standardise(features: Array) -> tuple[Array, Array, Array, Array | None]:
@@ -151,77 +201,9 @@ def _standardise(features: Array) -> tuple[Array, Array, Array, Array | None]:
     rounding = np.finfo(features.dtype).eps * np.abs(means) * (len(features) if features.dtype == np.float64 else 1)
     scales = (1 / np.where(spreads > rounding, spreads, np.inf)).astype(features.dtype)
     centred *= scales
-    return centred.astype(np.float32, copy=False), means, scales, gaps
+    return np.ascontiguousarray(centred, dtype=np.float32), means, scales, gaps
 
 
 def _standard(covariates: Array | None, means: Array, scales: Array, index: Array) -> Array:
     """A missing covariate counts as the training mean."""
     return np.empty((len(index), 0)) if covariates is None else np.nan_to_num((covariates - means) * scales)
-
-
-def _leverage(design: Array, effect_covariance: Array) -> Array:
-    return ((design @ effect_covariance) * design).sum(1)
-
-
-def _rescale(residuals: Array, site_scales: Array, index: Array, variances: Array) -> None:
-    for row, site, variance in zip(residuals, index, variances, strict=True):
-        row *= site_scales[site]
-        row /= np.float32(variance**0.5)
-
-
-def _fit_effects(values: Array, gaps: Array | None, design: Array) -> Array:
-    """Least squares, as terms by features."""
-    rows, terms = design.shape
-    if rows - np.linalg.matrix_rank(design) < _MIN_FREEDOM:
-        raise DataError(f"{rows} training scans are too few to estimate {terms} site and covariate effects. Use fewer.")
-    effects = np.linalg.pinv(design, rcond=_COLLINEAR**0.5).astype(np.float32) @ values
-    if gaps is not None:
-        # Filling the gaps first would leave part of a site's shift in the rows that were measured.
-        incomplete = np.flatnonzero(gaps.any(0))
-        for part in chunks(len(incomplete), _COLUMNS_AT_ONCE):
-            columns = incomplete[part]
-            effects[:, columns] = _fit_observed(values[:, columns], ~gaps[:, columns], design)
-    return effects
-
-
-def _subtract(values: Array, design: Array, effects: Array, index: Array) -> Array:
-    """Turn `values` into residuals, with 0 for NaN. Returns each site's sums of squares."""
-    squares = np.zeros((index.max() + 1, values.shape[1]), dtype=np.float32)
-    _subtract_and_square(values, design.astype(np.float32, order="C"), effects, index, squares)
-    return squares
-
-
-@kernel
-def _subtract_and_square(values: Array, design: Array, effects: Array, index: Array, squares: Array) -> None:
-    """One pass through memory that skips the design's many zeros, where matrix products would take four."""
-    for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
-        part = slice(start, start + _COLUMNS_AT_ONCE)
-        for i in range(len(values)):
-            row, sums = values[i, part], squares[index[i], part]
-            for term in range(len(effects)):
-                weight, effect = design[i, term], effects[term, part]
-                if weight != 0:
-                    for f in range(len(row)):
-                        row[f] -= weight * effect[f]
-            for f in range(len(row)):
-                row[f] = np.float32(0) if np.isnan(row[f]) else row[f]
-                sums[f] += row[f] * row[f]
-
-
-def _fit_observed(values: Array, observed: Array, design: Array) -> Array:
-    """Least squares for each column from its observed rows. An effect that they cannot show is 0."""
-    rows, terms = design.shape
-    products = (design[:, :, None] * design[:, None, :]).reshape(rows, -1)
-    normal = (observed.T @ products).reshape(-1, terms, terms) + _COLLINEAR * rows * np.eye(terms)
-    return np.linalg.solve(normal, (values.T @ design)[..., None])[..., 0].T
-
-
-def _site_scales(site_means: Array, squares: Array, counts: Array) -> Array:
-    """What brings each site's residuals to unit variance; in the last row, those of all sites pooled."""
-    pooled = squares.sum(0) / counts.sum(0)
-    scales = np.tile(pooled**-0.5, (len(counts) + 1, 1))
-    if len(counts) > 1:
-        shifts = (site_means - (counts * site_means).sum(0) / counts.sum(0)) * scales[-1]
-        for site, count in enumerate(counts):
-            scales[site] /= np.sqrt(site_variance(shifts[site], squares[site] / pooled, count))
-    return scales

@@ -9,6 +9,7 @@ import pytest
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.feature_table import predict_table
 from bids_wmclass.group.settings import TABLE_METHODS, GroupSettings
+from bids_wmclass.learn.model import READABLE_VERSIONS
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 STORED = Path(__file__).parent / "model_format_1"
@@ -19,10 +20,12 @@ def predict(models, features, people, out):
     return pd.read_csv(out / "predictions.tsv", sep="\t")
 
 
-def test_a_model_of_the_first_format_still_predicts_the_same(tmp_path):
+@pytest.mark.parametrize("version", READABLE_VERSIONS)
+def test_a_model_of_every_format_still_predicts_the_same(tmp_path, version):
     """Never write these files again: users keep their models across releases."""
-    predictions = predict(STORED, STORED / "features.tsv", None, tmp_path)
-    expected = pd.read_csv(STORED / "expected.tsv", sep="\t")
+    stored = STORED.with_name(f"model_format_{version}")
+    predictions = predict(stored, stored / "features.tsv", None, tmp_path)
+    expected = pd.read_csv(stored / "expected.tsv", sep="\t")
     pd.testing.assert_frame_equal(predictions[list(expected)], expected, atol=1e-4)
 
 

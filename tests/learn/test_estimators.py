@@ -46,7 +46,9 @@ def test_the_estimator_under_scikit_learns_validation_gives_our_decisions(cohort
     theirs = cross_val_predict(
         BaggedSVM(candidates=8), sample.features, sample.targets, cv=LeaveOneOut(), method="decision_function"
     )
-    np.testing.assert_allclose(learn.cross_validate(sample, learn.Bagging(candidates=8)).decisions[0], theirs, atol=1e-5)
+    np.testing.assert_allclose(
+        learn.cross_validate(sample, learn.Bagging(candidates=8)).decisions[0], theirs, atol=1e-5
+    )
 
 
 def test_the_grid_svm_is_svc_at_the_chosen_pair_shifted_and_scaled(cohort):

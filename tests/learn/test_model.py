@@ -72,9 +72,9 @@ def test_other_features_or_covariates_are_refused(cohort):
 
 def test_a_damaged_or_newer_model_is_refused(cohort):
     values, arrays = trained(cohort(sites=["a", "b"] * 11)).to_data()
-    with pytest.raises(DataError, match="format 2"):
-        Model.from_data(values | {"format_version": 2}, arrays)
-    for name in ("rows", "used", "term0_duals", "preparation_effects", "preparation_site_scales"):
+    with pytest.raises(DataError, match="format 99"):
+        Model.from_data(values | {"format_version": 99}, arrays)
+    for name in ("rows", "used", "term0_duals", "preparation_effects", "preparation_powers", "preparation_site_scales"):
         with pytest.raises(DataError, match="damaged"):
             Model.from_data(values, arrays | {name: arrays[name][..., :3]})
     with pytest.raises(DataError, match="damaged"):

@@ -3,9 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import chi2
+from sklearn.metrics import r2_score
 
 from bids_wmclass.errors import DataError
-from bids_wmclass.learn import METHODS, Validation, cross_validate
+from bids_wmclass.learn import METHODS, Validation, cross_validate, screening
 from bids_wmclass.learn.preparation import prepare
 
 ONCE = Validation(folds=5, repeats=1)
@@ -17,7 +19,7 @@ def scanned():
     sites, age = np.repeat(["a", "b", "c"], [20, 9, 5]), rng.normal(70, 8, (34, 1))
     index = np.unique(sites, return_inverse=True)[1]
     values = rng.standard_normal((34, 60)) * rng.uniform(0.5, 2, (3, 60))[index] + rng.standard_normal((3, 60))[index]
-    return values + age * rng.normal(0, 0.1, 60), sites, age
+    return 100 + values + age * rng.normal(0, 0.1, 60), sites, age
 
 
 def test_harmonising_is_neurocombat_without_the_site_means_that_it_leaves(scanned):
@@ -123,10 +125,35 @@ def test_a_confound_scores_high_uncorrected_and_at_chance_corrected_and_a_real_e
 def test_features_that_a_straight_line_cannot_clean_are_left_out_only_when_correcting():
     rng = np.random.default_rng(0)
     age, noise = rng.standard_normal((80, 1)), rng.standard_normal((3, 80, 100))
-    linear, spreading, floored = noise[0] + age, np.exp(noise[1] + age), np.maximum(noise[2] + age, 0)
+    linear, spreading, floored = noise[0] + age, noise[1] * np.exp(age), np.maximum(noise[2] + age, 0)
     features = np.hstack([linear, spreading, floored])
     kept = np.bincount(prepare(features, None, age)[0].kept // 100, minlength=3)
     assert kept[0] >= 90
     assert kept[1:].sum() <= 10
     assert len(prepare(features)[0].kept) == 300
     assert len(prepare(floored, None, age)[0].kept) == 1
+
+
+def test_features_that_age_multiplies_are_straightened_kept_and_freed_of_it():
+    rng = np.random.default_rng(0)
+    age = rng.standard_normal((480, 1))
+    features = np.exp(0.3 * rng.standard_normal((480, 100)) + 0.5 * age)
+    features[0, :5] = features[-1, :5] = np.nan
+    preparation, _ = prepare(features[:80], None, age[:80])
+    assert len(preparation.kept) >= 90
+    new = preparation.apply(features[80:], None, age[80:])
+    for trace in (new.mean(1), abs(new).mean(1)):
+        young, middle, old = (part.mean() for part in np.array_split(trace[np.argsort(age[80:, 0])], 3))
+        assert np.ptp([young, middle, old]) < 0.2
+    assert np.isfinite(preparation.apply(-features[80:], None, age[80:])).all()
+    assert (prepare(features[:80])[0].powers == 1).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_screen_is_glejsers_test(seed):
+    rng = np.random.default_rng(seed)
+    design = np.column_stack([np.eye(3)[rng.integers(3, size=50)], rng.standard_normal(50)])
+    residuals = (rng.standard_normal((50, 1500)) * np.exp(0.3 * design[:, 3:])).astype(np.float32)
+    explained = r2_score(abs(residuals), design @ np.linalg.lstsq(design, abs(residuals))[0], multioutput="raw_values")
+    none = np.zeros(1500, dtype=bool)
+    np.testing.assert_array_equal(screening.freed(residuals, design, none, none), chi2.sf(50 * explained, 3) >= 0.02)
