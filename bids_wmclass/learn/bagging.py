@@ -14,7 +14,6 @@ from bids_wmclass.learn.machine import Fit, Machine, Term, Training
 from bids_wmclass.learn.ranking import pca_scores, pearson_scores
 from bids_wmclass.learn.solver import LINEAR, solve_grid
 
-_MEMBERS_OF_LARGE_COHORTS = 10
 _CONSTANT = 1e-6  # a spread below this, in standardised features, is rounding
 
 
@@ -37,6 +36,7 @@ class Bagging:
         costs: The values of C.
         widths: The values of sigma, in units of the square root of the number of features.
         every_count: Try every number of features, or only the powers of two and all candidates.
+        inner_folds: The number of members above 40 participants. Up to there, each member leaves one out.
     """
 
     ranking: Literal["pearson", "pca"] = "pearson"
@@ -46,17 +46,19 @@ class Bagging:
     costs: tuple[float, ...] = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
     widths: tuple[float, ...] = (0.5, 1.0, 2.0, 4.0)
     every_count: bool = True
+    inner_folds: int = 10
 
     def __post_init__(self) -> None:
         checks.require_choice("ranking", self.ranking, ("pearson", "pca"))
         checks.require_choice("kernel", self.kernel, ("rbf", "linear"))
         checks.require_choice("tuning", self.tuning, ("balanced_accuracy", "auc"))
         checks.require_positive(candidates=self.candidates, costs=self.costs, widths=self.widths)
+        checks.require_several_folds(self.inner_folds)
 
     def fit(self, training: Training) -> Fit:
         features, signs = training.rows.features, training.signs
         small = len(np.unique(training.owners)) <= LEAVE_ONE_OUT_LIMIT
-        splits = inner_splits(signs, training.owners, None if small else _MEMBERS_OF_LARGE_COHORTS, training.seed)
+        splits = inner_splits(signs, training.owners, None if small else self.inner_folds, training.seed)
         members = [self._member(training, split) for split in splits]
         most = len(members[0].columns)
         counts = np.array([k for k in range(most, 0, -1) if self.every_count or k == most or k.bit_count() == 1])
@@ -86,7 +88,7 @@ class Bagging:
         return Fit(machine, selection / len(members), np.mean([member.scores for member in members], 0), choices)
 
     def coarse(self) -> Self:
-        return replace(self, every_count=False)
+        return replace(self, every_count=False, inner_folds=min(self.inner_folds, tuning.COARSE_FOLDS))
 
     def preselect(self, training: Training) -> tuple[Array, Self]:
         everyone = np.arange(len(training.signs))

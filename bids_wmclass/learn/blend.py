@@ -16,7 +16,6 @@ from bids_wmclass.learn.solver import LINEAR
 # These values were chosen on 420 simulated cohorts; benchmarks/honesty.py tests them on others.
 _COUNTS = (2, 8, 32, 256, 2048)
 _COARSE_COUNTS = (2, 16, 256)
-_COARSE_FOLDS = 3
 _GAMMAS = np.array([LINEAR, 1.5])  # for distances averaged over features, so they suit every view
 _COSTS = np.array([1.0, 8.0])
 _SHARPNESS = 1.5
@@ -79,7 +78,7 @@ class Blend:
         return Fit(machine, np.minimum(selection, 1), None, {"linear_share": float(shares[:, 0].sum())})
 
     def coarse(self) -> Self:
-        return replace(self, inner_folds=_COARSE_FOLDS, counts=_COARSE_COUNTS)
+        return replace(self, inner_folds=tuning.COARSE_FOLDS, counts=_COARSE_COUNTS)
 
     def preselect(self, training: Training) -> None:
         return None

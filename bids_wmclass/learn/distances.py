@@ -12,9 +12,8 @@ _COLUMNS_AT_ONCE = 2048
 
 def squared_distances(features: Array) -> Array:
     """Between all pairs of standardised rows, of one table or of each in a stack."""
-    gram = (features @ features.mT).astype(np.float64)
-    norms = gram.diagonal(0, -2, -1).copy()
-    gram *= -2
+    gram = np.multiply(features @ features.mT, -2, dtype=np.float64)
+    norms = gram.diagonal(0, -2, -1) / -2
     gram += norms[..., None, :]
     gram += norms[..., None]
     return np.maximum(gram, 0, out=gram)
@@ -22,10 +21,11 @@ def squared_distances(features: Array) -> Array:
 
 def growing_distances(features: Array, orders: Sequence[Array], counts: Iterable[int]) -> Iterator[list[Array]]:
     """For each rising count, the squared distances over that many of the first columns of each order."""
-    totals, columns = np.zeros((len(orders), len(features), len(features))), np.array(orders)
+    totals = np.zeros((len(orders), len(features), len(features)))
+    tables = features.take(np.array(orders), 1).swapaxes(0, 1)
     done = 0
     for count in counts:
-        totals += squared_distances(features.take(columns[:, done:count], 1).swapaxes(0, 1))
+        totals += squared_distances(tables[..., done:count])
         done = count
         yield list(totals)
 

@@ -9,6 +9,7 @@ from bids_wmclass.learn.tuning import gammas_of, step_limit
 # The centre of bagging's grid. The width is in units of the square root of the number of features.
 COST = 4.0
 WIDTH = 2**0.5
+_PAIRS_AT_ONCE = 1024
 
 
 def elimination_order(
@@ -27,42 +28,62 @@ def elimination_order(
 def _eliminate(columns: Array, signs: Array, unit_gamma: float, cost: float, limit: int) -> Array:
     count, n = columns.shape
     order = np.arange(count)
-    distances, gram = np.zeros((n, n)), np.empty((n, n))
+    distances, gram = np.zeros((n, n)), np.empty((n, n), dtype=np.float32)
     for f in range(count):
         add_feature(distances, columns[f], 1.0)
     duals, errors, lower, upper = np.zeros(n), np.empty(n), np.empty(n), np.empty(n)
     set_bounds(signs, cost, lower, upper)
-    # Pairs of support vectors, listed flat so that the inner loop is long enough to vectorise.
-    first, second = np.empty(n * n // 2, dtype=np.uint32), np.empty(n * n // 2, dtype=np.uint32)
-    products, apart, without = np.empty(n * n // 2), np.empty(n * n // 2), np.empty(n * n // 2)
+    changes = np.empty(count)
     for left in range(count, 1, -1):
-        gamma = unit_gamma / left
-        for i in range(n):
-            for j in range(n):
-                gram[i, j] = similarity(distances[i, j], gamma)
+        gamma = np.float32(unit_gamma / left)
+        flat_gram, flat_distances = gram.reshape(-1), distances.reshape(-1)
+        for t in range(n * n):
+            flat_gram[t] = similarity(np.float32(flat_distances[t]), gamma)
         set_errors(gram, signs, duals, errors)
         optimise(gram, duals, errors, lower, upper, limit)
-        pairs, margin = 0, 0.0
-        for i in range(n):
-            for j in range(i):
-                if duals[i] * duals[j] != 0:
-                    first[pairs], second[pairs] = i, j
-                    products[pairs], apart[pairs] = duals[i] * duals[j], distances[i, j]
-                    margin += products[pairs] * gram[i, j]
-                    pairs += 1
-        weakest, least = 0, np.inf
+        _margin_changes(columns, order[:left], distances, gram, duals, gamma, changes)
+        weakest = 0
         for position in range(left):
-            column = columns[order[position]]
-            for pair in range(pairs):
-                without[pair] = apart[pair] - (column[first[pair]] - column[second[pair]]) ** 2
-            changed = 0.0
-            for pair in range(pairs):
-                changed += products[pair] * similarity(without[pair], gamma)
-            if abs(changed - margin) <= least:
-                weakest, least = position, abs(changed - margin)
+            if abs(changes[position]) <= abs(changes[weakest]):
+                weakest = position
         add_feature(distances, columns[order[weakest]], -1.0)
         order[weakest], order[left - 1] = order[left - 1], order[weakest]
     return order
+
+
+@kernel
+def _margin_changes(
+    columns: Array, candidates: Array, distances: Array, gram: Array, duals: Array, gamma: np.float32, changes: Array
+) -> None:
+    """How a'Ka changes without each candidate. Pairs of support vectors are listed flat, so that loops vectorise."""
+    support = np.flatnonzero(duals)
+    values = np.empty((len(candidates), len(support)), dtype=np.float32)
+    for position in range(len(candidates)):
+        for i in range(len(support)):
+            values[position, i] = columns[candidates[position], support[i]]
+    lists = np.empty((4, _PAIRS_AT_ONCE + len(support)), dtype=np.float32)
+    products, apart, whole, without = lists[0], lists[1], lists[2], lists[3]
+    changes[:] = 0
+    last = 0
+    while last < len(support):
+        first, pairs = last, 0
+        while last < len(support) and pairs < _PAIRS_AT_ONCE:
+            i = support[last]
+            for j in support[:last]:
+                products[pairs], apart[pairs], whole[pairs] = duals[i] * duals[j], distances[i, j], gram[i, j]
+                pairs += 1
+            last += 1
+        for position in range(len(candidates)):
+            column, start = values[position], np.uint64(0)
+            for i in range(first, last):
+                for k in range(np.uint64(i)):
+                    difference = column[i] - column[k]
+                    without[start + k] = apart[start + k] - difference * difference
+                start += np.uint64(i)
+            change = np.float32(0)
+            for pair in range(pairs):
+                change += products[pair] * (similarity(without[pair], gamma) - whole[pair])
+            changes[position] += change
 
 
 @kernel

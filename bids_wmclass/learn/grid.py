@@ -36,6 +36,7 @@ class GridSearch:
         costs: The coarse values of C.
         widths: The coarse values of sigma; gamma is 1 / (2 sigma^2).
         fine: Search again in half steps, up to a factor of two around the best coarse pair.
+        every_count: Try all of the counts, or every second one.
     """
 
     relieff: bool = False
@@ -45,6 +46,7 @@ class GridSearch:
     widths: tuple[float, ...] = tuple(2.0**power for power in range(-5, 16))
     fine: bool = True
     inner_folds: int = 5
+    every_count: bool = True
 
     def __post_init__(self) -> None:
         checks.require_positive(costs=self.costs, widths=self.widths, neighbours=self.neighbours)
@@ -75,13 +77,12 @@ class GridSearch:
 
     def counts_for(self, total: int) -> tuple[int, ...]:
         """The numbers of features to try out of `total`, rising."""
-        if self.counts is not None:
-            return tuple(sorted({min(count, total) for count in self.counts}))
         shrink = min(1.0, total / (2 * PAPER_COUNTS[-1]))
-        return tuple(sorted({max(1, round(count * shrink)) for count in PAPER_COUNTS}))
+        counts = self.counts or [max(1, round(count * shrink)) for count in PAPER_COUNTS]
+        return tuple(sorted({min(count, total) for count in counts}))[:: 1 if self.every_count else 2]
 
     def coarse(self) -> Self:
-        return replace(self, fine=False)
+        return replace(self, fine=False, inner_folds=min(self.inner_folds, tuning.COARSE_FOLDS), every_count=False)
 
     def preselect(self, training: Training) -> tuple[Array, Self] | None:
         if not self.relieff:

@@ -12,17 +12,14 @@ _TILE = 512  # columns whose rows fit the cache together
 
 
 @kernel
-def _tiles(features: Array, scales: Array) -> Array:
-    """Each column times its scale, as tiles by rows by columns; padded with zeros."""
-    rows, columns = features.shape
-    tiles = np.zeros((-(-columns // _TILE), rows, _TILE), dtype=np.float32)
+def _fill_tiles(features: Array, scales: Array, tiles: Array) -> None:
+    """Each column times its scale, as tiles by rows by columns."""
     for t in range(len(tiles)):
         part = slice(t * _TILE, (t + 1) * _TILE)
-        for i in range(rows):
+        for i in range(len(features)):
             row, scale = features[i, part], scales[part]
             for f in range(len(row)):
                 tiles[t, i, f] = row[f] * scale[f]
-    return tiles
 
 
 @kernel
@@ -68,7 +65,8 @@ class Neighbourhood:
         features = np.ascontiguousarray(features, dtype=np.float32)
         rows, self._columns = features.shape
         ranges = np.ptp(features, axis=0)
-        self._tiles = _tiles(features, 1 / np.where(ranges > 0, ranges, np.inf))
+        self._tiles = np.zeros((-(-self._columns // _TILE), rows, _TILE), dtype=np.float32)
+        _fill_tiles(features, 1 / np.where(ranges > 0, ranges, np.inf), self._tiles)
         padded = np.zeros((rows, rows + 3))
         thread_map(lambda part: _add_manhattan(self._tiles, part.start, padded[part]), chunks(rows, _ROWS_AT_ONCE))
         self._distances = np.tril(padded[:, :rows], -1)
@@ -98,12 +96,21 @@ def _in_fours(pairs: Array) -> tuple[Array, Array, Array]:
     return owners, partners, weights
 
 
+def _smallest(values: Array, count: int) -> Array:
+    """The places of each row's `count` smallest values, or of all. Ties go to the earlier."""
+    # Positive floats sort like their bits, whose last ones can carry the place.
+    bits = values.shape[1].bit_length()
+    keys = values.view(np.int64) >> bits << bits | np.arange(values.shape[1])
+    keys.partition(min(count, values.shape[1]) - 1, axis=1)
+    return keys[:, :count] & (1 << bits) - 1
+
+
 def _pair_weights(distances: Array, signs: Array, neighbours: int) -> Array:
     """What each pair's difference adds to a score, in the lower triangle."""
     weights = np.zeros_like(distances)
     for sign in (-1, 1):
         members = np.flatnonzero(signs == sign)
-        nearest = members[np.argsort(distances[:, members], axis=1, kind="stable")[:, :neighbours]]
+        nearest = members[_smallest(distances.take(members, 1), neighbours)]
         hits = signs == sign
         counts = np.minimum(neighbours, len(members) - hits)
         shares = np.where(hits, -1, 1) / np.maximum(counts, 1) / len(signs)

@@ -4,6 +4,7 @@ This is sequential minimal optimisation with second-order pair selection (Fan, C
 signed duals a = alpha * y. They sum to zero, so adding f(x) + f(x') to a kernel changes only the intercept.
 Both kernels can therefore be made from squared distances d, with a zero diagonal: exp(-gamma d) - 1, which
 keeps its precision for very wide kernels, and -d / 2 for the linear one.
+Kernel values are single precision, as in libsvm.
 """
 
 import numpy as np
@@ -15,10 +16,9 @@ LINEAR = 0.0
 
 TOLERANCE = 1e-3  # as in libsvm
 _AT_BOUND = 1e-12  # of a dual's range
-_NO_OVERLAP = 30.0  # beyond this gamma * d, exp(-gamma d) is lost in rounding
+_NO_OVERLAP = 18.0  # beyond this gamma * d, exp(-gamma d) is lost in rounding
 _PATIENCE = 100  # times the limit, for a first cost, which starts cold
-_INDEX_BITS = (1 << 16) - 1
-_NOBODY = -(1 << 63)
+_BARRED = -1e30  # added to the error of a dual that cannot move that way
 
 
 def kernel_values(distances: Array, gamma: float) -> Array:
@@ -27,20 +27,23 @@ def kernel_values(distances: Array, gamma: float) -> Array:
 
 
 @inlined
-def similarity(distance: float, gamma: float) -> float:
-    """`kernel_values` to about 1e-10, in arithmetic that vectorises: a short series, then eight squarings."""
-    x = max(-gamma * distance, -_NO_OVERLAP) / 256
-    u = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
-    for _ in range(8):
-        u *= 2 + u
-    return -0.5 * distance if gamma == LINEAR else u
+def similarity(distance: np.float32, gamma: np.float32) -> np.float32:
+    """`kernel_values` in arithmetic that vectorises: a short series, then five squarings."""
+    one, half = np.float32(1), np.float32(0.5)
+    x = max(-gamma * distance, np.float32(-_NO_OVERLAP)) * np.float32(1 / 32)
+    u = x * (one + x * (half + x * (np.float32(1 / 6) + x * (np.float32(1 / 24) + x * np.float32(1 / 120)))))
+    for _ in range(5):
+        u *= np.float32(2) + u
+    return -half * distance if gamma == np.float32(LINEAR) else u
 
 
 @inlined
-def _key(value: float, index: int) -> int:
+def _key(value: np.float32, index: int, index_bits: np.int32) -> np.int32:
     """An integer that sorts like `value` and carries `index`: a maximum of these vectorises, an argmax does not."""
-    bits = np.float64(value).view(np.int64)
-    return int(((bits ^ ((bits >> 63) & ~_NOBODY)) & ~_INDEX_BITS) | index)
+    bits = np.float32(value).view(np.int32)
+    # Numba widens every integer result, and eight of 32 bits fit where four of 64 do.
+    ordered = np.int32(bits ^ 0x7FFFFFFF) if bits < 0 else bits
+    return np.int32(np.int32(ordered & np.int32(~index_bits)) | np.int32(index))
 
 
 @inlined
@@ -66,31 +69,51 @@ def set_errors(gram: Array, signs: Array, duals: Array, errors: Array) -> None:
 
 @kernel
 def optimise(gram: Array, duals: Array, errors: Array, lower: Array, upper: Array, limit: int) -> int:
-    """Improve `duals` and their `errors` in place. Returns the steps taken, `limit` if it did not converge."""
-    n = len(duals)
-    i = j = 0
-    step = 0.0
-    for steps in range(limit):
-        best = _NOBODY
+    """Improve `duals` and their `errors` in place. Returns the steps taken, `limit` if it did not converge.
+
+    The search runs in single precision, on errors less the largest one, so that those that matter keep their digits.
+    """
+    n, index_bits, top = len(duals), np.int32(1), -np.inf
+    while index_bits < n:
+        index_bits = np.int32(2 * index_bits + 1)
+    work, before = np.empty((3, n), dtype=np.float32), duals.copy()
+    for t in range(n):
+        top = max(top, errors[t] if duals[t] < upper[t] else -np.inf)
+    for t in range(n):
+        work[0, t] = errors[t] - top
+        work[1, t] = 0 if duals[t] < upper[t] else _BARRED
+        work[2, t] = 0 if duals[t] > lower[t] else _BARRED
+    i = j = steps = 0
+    step = largest = np.float32(0)
+    while steps < limit:
+        best = np.int32(-(1 << 31))
         for t in range(n):
-            error = errors[t] - step * (gram[i, t] - gram[j, t])
-            errors[t] = error
-            best = max(best, _key(error if duals[t] < upper[t] else -np.inf, t))
-        i = best & _INDEX_BITS
-        largest = errors[i]
-        best = 0
+            work[0, t] -= largest + step * (gram[i, t] - gram[j, t])
+            best = max(best, _key(work[0, t] + work[1, t], t, index_bits))
+        i = int(best & index_bits)
+        largest = work[0, i]
+        best = np.int32(0)
         for t in range(n):
-            gap = largest - errors[t]
-            gain = gap * gap / max(-gram[i, t], 1e-20)
-            best = max(best, _key(gain, t) if (gap > TOLERANCE) & (duals[t] > lower[t]) else 0)
-        if best == 0 or steps == limit - 1:
-            return steps + (best != 0)
-        j = best & _INDEX_BITS
+            gap = largest - work[0, t] + work[2, t]
+            gap *= np.float32(gap > np.float32(TOLERANCE))
+            gain = gap * gap / max(-gram[i, t], np.float32(1e-20))
+            best = max(best, _key(gain, t, index_bits))
+        if best <= index_bits:
+            break
+        j = int(best & index_bits)
         rise, fall = upper[i] - duals[i], duals[j] - lower[j]
-        step = min((largest - errors[j]) / max(-2 * gram[i, j], 1e-20), rise, fall)
-        duals[i] = upper[i] if step == rise else duals[i] + step
-        duals[j] = lower[j] if step == fall else duals[j] - step
-    return limit
+        exact = min((largest - work[0, j]) / max(-2 * gram[i, j], 1e-20), rise, fall)
+        duals[i] = upper[i] if exact == rise else duals[i] + exact
+        duals[j] = lower[j] if exact == fall else duals[j] - exact
+        work[1, i], work[2, i] = _BARRED if exact == rise else 0, 0
+        work[1, j], work[2, j] = 0, _BARRED if exact == fall else 0
+        step, steps = np.float32(exact), steps + 1
+    for k in range(n):
+        change = duals[k] - before[k]
+        if change != 0:
+            for t in range(n):
+                errors[t] -= change * gram[k, t]
+    return steps
 
 
 @inlined
@@ -150,14 +173,14 @@ def solve_grid(
         The intercept of the last fit.
     """
     rows, n = distances.shape
-    gram = np.empty((rows, n))
+    gram = np.empty((rows, n), dtype=np.float32)
     duals, errors, lower, upper = last_duals, np.empty(n), np.empty(n), np.empty(n)
     fitted = np.empty(rows - n)
     intercept = 0.0
     flat_gram, flat_distances = gram.reshape(-1), distances.reshape(-1)
     for g, gamma in enumerate(gammas):
         for t in range(rows * n):
-            flat_gram[t] = similarity(flat_distances[t], gamma)
+            flat_gram[t] = similarity(np.float32(flat_distances[t]), np.float32(gamma))
         # The classes' bounds have equal sums, so all duals at their bounds is feasible, and optimal at a low cost.
         set_bounds(signs, costs[0], lower, upper)
         for i in range(n):

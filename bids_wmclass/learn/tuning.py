@@ -10,6 +10,8 @@ from bids_wmclass.learn.folds import Split
 from bids_wmclass.learn.metrics import auc
 from bids_wmclass.learn.solver import solve_grid
 
+COARSE_FOLDS = 3
+"""The inner folds of the cheaper variants that the permutation test repeats."""
 Criterion = Literal["balanced_accuracy", "auc"]
 
 # A fit that needs more steps for each row has a huge C on classes that overlap: slow, and overfitted.

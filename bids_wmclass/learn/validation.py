@@ -59,7 +59,7 @@ def cross_validate(
     if isinstance(method, GridSearch) and method.relieff:
         # Fixed here so that every fold has the same curve, whichever features it finds constant.
         counts = method.counts_for(total)
-        method = replace(method, counts=counts)
+        method = replace(method, counts=counts, every_count=True)
 
     decisions, curve = np.empty(folds.shape), np.empty((len(counts), *folds.shape))
     selection, weights, choices = np.zeros(total), np.zeros(total), []
