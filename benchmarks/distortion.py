@@ -1,19 +1,14 @@
 """Susceptibility correction, beside ANTs SyN to the T1w along the phase-encoding axis.
 
-    python benchmarks/distortion.py speed|accuracy [SCRATCH]
-
-Both need WMCLASS_TEST_DATA, and ANTs on PATH. `accuracy` keeps ANTs's results in SCRATCH, and reuses them.
+It needs WMCLASS_TEST_DATA, and ANTs on PATH.
 """
 
-import argparse
 import os
-import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from measure import print_table, timed
+from measure import THREADS, data, print_table, run_parts, timed
 
 from bids_wmclass.bids.dataset import open_dataset
 from bids_wmclass.bids.fieldmaps import find_fieldmap, load_fieldmap
@@ -31,8 +26,7 @@ from bids_wmclass.simulate.scanner import Scan, rigid
 from bids_wmclass.simulate.settings import Protocol
 from bids_wmclass.spatial import dilate, resample
 
-SCANS = Path(os.environ["WMCLASS_TEST_DATA"]) / "scans"
-THREADS = 2
+SCANS = data() / "scans"
 SEEDS = (201, 202, 203)
 AXIS = 1
 
@@ -162,11 +156,6 @@ def simulated_accuracy(scratch):
     print_table(["RMS error, mm", *(f"seed {seed}" for seed in SEEDS)], [[name, *row] for name, row in errors.items()])
 
 
-def accuracy(scratch):
-    real_accuracy(scratch)
-    simulated_accuracy(scratch)
-
-
 def speed(scratch):
     (ap, pa), (mask, _), fieldmap, t1w = prisma()
     elition, elition_mask = real("elition/*/dwi/*_dwi")
@@ -188,9 +177,5 @@ def speed(scratch):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["speed", "accuracy"])
-    parser.add_argument("scratch", nargs="?", type=Path)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary, thread_limit(THREADS):
-        {"speed": speed, "accuracy": accuracy}[options.part](options.scratch or Path(temporary))
+    with thread_limit(THREADS):
+        run_parts(__doc__, real_accuracy, simulated_accuracy, speed)

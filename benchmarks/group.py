@@ -1,12 +1,7 @@
 """The group level, `wmclass classify` and `wmclass predict`, through their commands.
 
-    python benchmarks/group.py speed [FOLDER]       each analysis at 27 and 221 participants, and tables
-    python benchmarks/group.py large [FOLDER]       the same at 2,000
-    python benchmarks/group.py default [FOLDER]     whole runs with default settings at 27 and 221
-    python benchmarks/group.py accuracy [FOLDER]    confounds and a second cohort, from simulated raw scans
-
-The first three use made-up derivatives of full size that already lie on the template, so that they time
-everything but the study template and the alignment to it. Inputs that FOLDER already holds are used again.
+All parts but `accuracy` use made-up derivatives of full size that already lie on the template, so that they time
+everything but the study template and the alignment to it. `accuracy` starts from simulated raw scans.
 """
 
 import shutil
@@ -16,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import COST_COLUMNS, ours, print_table, timed
+from measure import COST_COLUMNS, ours, print_table, run_parts, timed
 
 ANALYSES = ("network", "roi", "voxel", "relieff", "combined")
 ONCE = ("--repeats", 1, "--permutations", 0)
@@ -30,7 +25,10 @@ def is_case(count):
 def write_people(path, count):
     rng, ids = np.random.default_rng(0), [f"sub-{number:04}" for number in range(count)]
     columns = {"participant_id": ids, "group": np.where(is_case(count), "MCI", "NC")}
-    columns |= {"age": rng.normal(72, 7, count).round(1), "site": [f"site{number % 3}" for number in range(count)]}
+    columns |= {
+        "age": rng.normal(72, 7, count).round(1),
+        "site": [f"site{number % (3 if count < 100 else 14)}" for number in range(count)],
+    }
     path.parent.mkdir(parents=True, exist_ok=True)
     pd.DataFrame(columns).to_csv(path, sep="\t", index=False)
     return ids
@@ -132,9 +130,21 @@ def time_commands(folder, counts, tables):
     print_table(["one repeat, no permutations", "participants", *COST_COLUMNS], rows)
 
 
+def speed(folder):
+    time_commands(folder, (27, 221), ((27, 540), (221, 50_000)))
+
+
+def large(folder):
+    time_commands(folder, (2000,), ((2000, 50_000),))
+
+
 def default(folder):
-    rows = ([count, *group_level(made_up_cohort(folder, count)).cells()] for count in (27, 221))
-    print_table(["participants, all five analyses, 99 permutations", *COST_COLUMNS], rows)
+    harmonised, rows = ("--covariates", "age", "--site-column", "site"), []
+    for count, options in ((27, ()), (221, ()), (221, harmonised)):
+        cohort = made_up_cohort(folder, count)
+        cost, results = group_level(cohort, *options), pd.read_csv(cohort[1] / "group/results.tsv", sep="\t")
+        rows.append([f"{count} {' '.join(options)}".strip(), results.permutations.sum(), *cost.cells()])
+    print_table(["participants, all five analyses", "permutations run", *COST_COLUMNS], rows)
 
 
 def processed(folder, name, *options):
@@ -145,50 +155,43 @@ def processed(folder, name, *options):
     return bids, out
 
 
-def scores(cohort, *options):
-    ours("bids-wmclass", *cohort, "group", "--template-scans", 6, "--repeats", 3, "--permutations", 0, *options)
-    table = pd.read_csv(
-        cohort[1] / "group" / ("applied/performance.tsv" if "--apply-model" in options else "results.tsv"), sep="\t"
-    )
-    return [f"{score:.2f}" for score in table.set_index("analysis").balanced_accuracy[list(ANALYSES)]]
+def cells(values):
+    return [f"{value:.2f}" for value in values[list(ANALYSES)]]
+
+
+def scores(cohort, title, *options, permutations=0):
+    shortcuts = ("--template-scans", 6, "--repeats", 3, "--permutations", permutations)
+    ours("bids-wmclass", *cohort, "group", *shortcuts, *options)
+    results = pd.read_csv(cohort[1] / "group/results.tsv", sep="\t", index_col="analysis")
+    yield [*title, *cells(results.balanced_accuracy)]
+    if permutations:
+        null = pd.read_csv(cohort[1] / "group/permutations.tsv", sep="\t").query("permutation > 0")
+        yield [title[0], "its p-value", *cells(results.p_value)]
+        yield [title[0], "corrected, mean of relabellings", *cells(null.groupby("analysis").score.mean())]
 
 
 def accuracy(folder):
-    age, site = ("--age-gap", 12, "--age-effect", 3), ("--sites", 2, "--site-bias", 0.7, "--site-effect", 2)
+    """The permutations keep the labels' tie to the confound, so their mean is what a pure confound scores."""
+    age, site = ("--age-gap", 10, "--age-effect", 3), ("--sites", 2, "--site-bias", 0.7, "--site-effect", 2)
     by_age, by_site = ("--covariates", "age"), ("--site-column", "site")
     rows = []
-    for seed, (name, simulated, correction) in enumerate(
-        [
-            ("age alone", ("--effect", 0, *age), by_age),
-            ("site alone", ("--effect", 0, *site), by_site),
-            ("disease, age and site", ("--age-gap", 4, "--sites", 2, "--site-bias", 0.3), by_age + by_site),
-        ],
-        1,
-    ):
-        cohort = processed(folder, f"confounded{seed}", "--per-group", 12, "--seed", seed, *simulated)
-        rows += [[name, "uncorrected", *scores(cohort)], [name, "corrected", *scores(cohort, *correction)]]
-        if name == "site alone":
-            rows.append(
-                ["nothing (by sex)", "uncorrected", *scores(cohort, "--label-column", "sex", "--contrast", "F:M")]
-            )
-    second = processed(folder, "second", "--per-group", 6, "--seed", 4, "--age-gap", 4, "--sites", 2)
-    rows.append(["a second cohort", "the corrected models", *scores(second, "--apply-model", cohort[1])])
+    for seed, name, simulated, correction, permutations in [
+        (11, "age alone", ("--effect", 0, *age), by_age, 199),
+        (12, "site alone", ("--effect", 0, *site), by_site, 199),
+        (13, "disease, age and site", ("--age-gap", 4, "--sites", 2, "--site-bias", 0.3), by_age + by_site, 0),
+    ]:
+        cohort = processed(folder, f"confounded{seed}", "--per-group", 14, "--seed", seed, *simulated)
+        rows += scores(cohort, [name, "uncorrected"])
+        rows += scores(cohort, [name, "corrected"], *correction, permutations=permutations)
+    second = processed(folder, "second", "--per-group", 6, "--seed", 14, "--age-gap", 4, "--sites", 2)
+    cost = ours("bids-wmclass", *second, "group", "--apply-model", cohort[1])
+    performance = pd.read_csv(second[1] / "group/applied/performance.tsv", sep="\t", index_col="analysis")
+    rows.append(["a second cohort", "the corrected models", *cells(performance.balanced_accuracy)])
     print_table(["groups differ in", "balanced accuracy", *ANALYSES], rows)
+    print_table(["run", *COST_COLUMNS], [["applying five models to 12 finished scans", *cost.cells()]])
 
-
-PARTS = {
-    "speed": lambda folder: time_commands(folder, (27, 221), ((27, 540), (221, 50_000))),
-    "large": lambda folder: time_commands(folder, (2000,), ((2000, 50_000),)),
-    "default": default,
-    "accuracy": accuracy,
-}
 
 if __name__ == "__main__":
-    part, *given = sys.argv[1:] or [""]
-    if part == "already-aligned":
+    if sys.argv[1:2] == ["already-aligned"]:
         already_aligned()
-    if part not in PARTS:
-        raise SystemExit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(given[0] if given else scratch).mkdir(parents=True, exist_ok=True)
-        PARTS[part](Path(given[0] if given else scratch).absolute())
+    run_parts(__doc__, speed, default, large, accuracy)

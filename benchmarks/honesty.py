@@ -1,17 +1,10 @@
-"""Whether the classifiers' figures can be believed, on simulated cohorts with known truth and on two real ones.
+"""Whether the classifiers' figures can be believed, on simulated cohorts with known truth and on two real ones."""
 
-python benchmarks/honesty.py accuracy            everything: about 18 CPU minutes
-python benchmarks/honesty.py coverage real       some parts
-"""
-
-import argparse
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import print_table
+from measure import data, print_table, run_parts
 from scipy.ndimage import gaussian_filter1d
 
 from bids_wmclass import learn
@@ -41,7 +34,7 @@ def mean_and_error(values):
     return f"{np.mean(values):.2f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.2f}"
 
 
-def noise():
+def noise(scratch):
     print("Balanced accuracy on pure noise (mean ± standard error)\n")
     rows = []
     for name, cases, controls, columns, draws in [("rfe", 10, 17, 540, 20), ("relieff", 70, 114, 49_034, 6)]:
@@ -55,7 +48,7 @@ def noise():
     print_table(["method", "size", "cohorts", "nested", "selected before validation"], rows)
 
 
-def coverage():
+def coverage(scratch):
     print("95% intervals. The truth is the final model's balanced accuracy on new people.\n")
     rows = []
     for number, (name, cases, controls, columns, validation, draws) in enumerate(
@@ -110,7 +103,7 @@ def confounded(kind, seed, effect=0.0, n=60, columns=300):
     return as_sample(features * rng.uniform(0.8, 1.25, (7, 1))[sites] + shifts[sites], is_case, sites=sites)
 
 
-def confounds():
+def confounds(scratch):
     print("Balanced accuracy of 60 people whose label goes with a confound; 15 cohorts a cell\n")
     rows, validation = [], Validation(folds=5, repeats=1)
     for kind in CONFOUNDS:
@@ -125,7 +118,7 @@ def confounds():
     print_table(["confound", "effect", *METHODS], rows)
 
 
-def p_values():
+def p_values(scratch):
     print("Null cohorts with p ≤ 0.05 in 19 permutations\n")
 
     def plain(seed):
@@ -203,7 +196,7 @@ def varied_cohort(effect, seed):
     return features + rng.choice([0.2, 0.8]) * factors, is_case, blocks, n
 
 
-def choice():
+def choice(scratch):
     print("AUC on new people; 40 cohorts of each kind, none of which was used to choose `auto`\n")
     table = np.empty((len(EFFECTS), 40, len(METHODS)))
     for row, effect in zip(table, EFFECTS, strict=True):
@@ -218,9 +211,9 @@ def choice():
     print_table(["effect", "svm", "rfe", "relieff", "auto"], rows)
 
 
-def real():
+def real(scratch):
     print("Real cohorts, with default validation and 99 permutations\n")
-    folder = Path(os.environ["WMCLASS_TEST_DATA"]) / "cohorts"
+    folder = data() / "cohorts"
 
     def read(name):
         return pd.read_csv(folder / name, sep="\t", index_col="participant_id")
@@ -243,14 +236,5 @@ def real():
     print_table(["cohort", "method", "balanced accuracy", "AUC", "p"], rows)
 
 
-def main():
-    parts = {part.__name__: part for part in (noise, coverage, p_values, confounds, choice, real)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=["accuracy", *parts])
-    asked = parser.parse_args().parts
-    for name in parts if "accuracy" in asked else asked:
-        parts[name]()
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, noise, coverage, p_values, confounds, choice, real)

@@ -1,21 +1,15 @@
 """The speed of nested validation, beside the same procedure written plainly with scikit-learn and skrebate.
 
-    python benchmarks/learning.py speed      the papers' sizes, about two minutes
-    python benchmarks/learning.py default    every analysis with its 99 permutations
-    python benchmarks/learning.py scale      ten times the participants
-
-The plain versions would take hours, so a part of each is timed and multiplied up. The tables say which part.
+The plain versions would take hours, so a part of each is timed and multiplied up. The table says which part.
 """
 
-import argparse
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from multiprocessing import get_context
 
 import numpy as np
-from measure import COST_COLUMNS, Cost, print_table
+from measure import COST_COLUMNS, Cost, print_table, run_parts
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
@@ -23,50 +17,33 @@ from sklearn.svm import SVC
 from skrebate import ReliefF
 
 from bids_wmclass.compute import thread_count, thread_limit
-from bids_wmclass.learn import METHODS, Bagging, GridSearch, Sample, Validation, cross_validate, permutation_score
+from bids_wmclass.learn import METHODS, Bagging, GridSearch, Sample, Validation, cross_validate
 from bids_wmclass.learn.elimination import COST, WIDTH
 from bids_wmclass.learn.grid import PAPER_COUNTS, narrowest_width
 
 VOXELS = 49_034
-BLOCKS = {"network": 540, "regions": 140, "voxel FA": VOXELS, "voxel MD": VOXELS}
-ANALYSES = {
-    "network": ("rfe", 540),
-    "roi": ("svm", 70),
-    "voxel": ("svm", VOXELS),
-    "relieff": ("relieff", VOXELS),
-    "combined": ("auto", sum(BLOCKS.values())),
-}
-DEFAULT, ONCE = Validation(), Validation(repeats=1)
 
 
 def cohort(cases, controls, columns):
     rng = np.random.default_rng(0)
     features = rng.standard_normal((cases + controls, columns), dtype=np.float32)
     features[:cases, ::50] += 4 / (cases + controls) ** 0.5
-    blocks = np.repeat(list(BLOCKS), list(BLOCKS.values())) if columns > VOXELS else None
-    return Sample(features, ["case"] * cases + ["control"] * controls, ("control", "case"), blocks=blocks)
+    return Sample(features, ["case"] * cases + ["control"] * controls, ("control", "case"))
 
 
-def run(analysis, cases, controls, validation, harmonise=False, permuted=False):
-    name, columns = ANALYSES[analysis]
-    sample, warm_up = cohort(cases, controls, columns), cohort(6, 6, 20)
-    cross_validate(replace(warm_up, sites=np.arange(12) % 2), METHODS[name], ONCE)
-    if harmonise:
-        rows = cases + controls
-        sample = replace(sample, sites=np.arange(rows) % 14, covariates=np.random.default_rng(0).random((rows, 2)))
+def run(name, *size):
+    sample = cohort(*size)
+    cross_validate(cohort(6, 6, 20), METHODS[name], Validation(repeats=1))  # loads the kernels
     wall, cpu = time.perf_counter(), time.process_time()
-    if permuted:
-        permutation_score(sample, METHODS[name], validation, 1)
-    else:
-        cross_validate(sample, METHODS[name], validation)
+    cross_validate(sample, METHODS[name])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return Cost(time.perf_counter() - wall, time.process_time() - cpu, peak)
 
 
-def alone(*arguments, **options):
+def alone(*arguments):
     """In a fresh process, so that the peak memory is this run's."""
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        return pool.submit(run, *arguments, **options).result()
+        return pool.submit(run, *arguments).result()
 
 
 def cpu_seconds(function, *arguments):
@@ -123,15 +100,15 @@ def plain_relieff():
     return 100 * share * (5 * ranking[0] + ranking[1]), 100 * 25 * thinning * cpu_seconds(grid)
 
 
-def speed():
+def speed(scratch):
     print(f"Default validation, {thread_count()} threads\n")
     ranking, grids = plain_relieff()
     rows = []
     for title, cost, plain, timed_part in [
-        ("network, 27 x 540", alone("network", 10, 17, DEFAULT), plain_network(), "3 of 702 members"),
+        ("network, 27 x 540", alone("rfe", 10, 17, 540), plain_network(), "3 of 702 members"),
         (
             "relieff, 184 x 49,034",
-            alone("relieff", 70, 114, DEFAULT),
+            alone("relieff", 70, 114, VOXELS),
             ranking + grids,
             f"2 ReliefF runs on 1/25 of the voxels ({ranking / (ranking + grids):.0%} of it); 1/3 of one coarse grid",
         ),
@@ -139,47 +116,6 @@ def speed():
         rows.append([title, *cost.cells(), f"{plain:,.0f}", f"{plain / cost.cpu_seconds:,.0f}x", timed_part])
     print_table(["design", *COST_COLUMNS, "plain, CPU s", "CPU ratio", "timed of the plain version"], rows)
 
-    print("One repeat at 184 participants, without and with 14 sites and 2 covariates, in CPU seconds\n")
-    times = np.array([[run(a, 70, 114, ONCE, harmonise).cpu_seconds for harmonise in (0, 1)] for a in ANALYSES])
-    rows = [
-        [name, f"{plain:.2f}", f"{harmonised:.2f}", f"{harmonised / plain - 1:+.0%}"]
-        for name, (plain, harmonised) in zip([*ANALYSES, "all"], [*times, times.sum(0)], strict=True)
-    ]
-    print_table(["analysis", "plain", "harmonised", "change"], rows)
-
-
-def default():
-    print("One contrast in CPU seconds: the validation, plus 100 times one timed permutation\n")
-    table = np.array(
-        [
-            [
-                run(analysis, *size, DEFAULT).cpu_seconds
-                + 100 * run(analysis, *size, DEFAULT, permuted=True).cpu_seconds
-                for size in [(10, 17), (84, 137)]
-            ]
-            for analysis in ANALYSES
-        ]
-    )
-    rows = [
-        [name, *(f"{v:,.0f}" for v in row)]
-        for name, row in zip([*ANALYSES, "all"], [*table, table.sum(0)], strict=True)
-    ]
-    print_table(["analysis", "27 participants", "221 participants"], rows)
-
-
-def scale_up():
-    print(f"Ten times the participants, one repeat of 10 folds, {thread_count()} threads\n")
-    sizes = {"network": (100, 170), "voxel": (700, 1140), "relieff": (700, 1140)}
-    rows = [[analysis, f"{sum(size):,}", *alone(analysis, *size, ONCE).cells()] for analysis, size in sizes.items()]
-    print_table(["analysis", "participants", *COST_COLUMNS], rows)
-
-
-def main():
-    parts = {"speed": speed, "default": default, "scale": scale_up}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parts[parser.parse_args().part]()
-
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, speed)

@@ -1,5 +1,6 @@
-"""What the benchmarks share: timing a command as a user runs it, and printing a table."""
+"""What the benchmarks share: their arguments, timing a command as a user runs it, and printing a table."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,24 @@ def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(map(str, row))} |")
     print(flush=True)
+
+
+def data():
+    return Path(os.environ["WMCLASS_TEST_DATA"]).resolve()
+
+
+def run_parts(description, *parts):
+    """A script's main function. Each part is called with a folder to work in."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(named)} (default: all)")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep simulated inputs and the peers' results here")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - named.keys():
+        parser.error(f"there is no part {', '.join(unknown)}")
+    for name in options.parts or named:
+        print(f"## {Path(sys.argv[0]).stem}: {name}\n", flush=True)
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(options.keep or temporary).resolve()
+            folder.mkdir(parents=True, exist_ok=True)
+            named[name](folder)

@@ -1,26 +1,15 @@
 """The participant level, as users run it, beside the same work in MRtrix3 and ANTs.
 
-    python benchmarks/participant.py [peer] [scans] [cohort] [dataset] [hcp] [demo]
-
 `peer` and `scans` need WMCLASS_TEST_DATA; `peer` also needs MRtrix3 and ANTs on PATH.
 """
 
 import os
 import shutil
-import sys
-import tempfile
 from functools import reduce
 from operator import add
-from pathlib import Path
 
 import nibabel as nib
-from measure import COST_COLUMNS, ours, print_table, timed
-
-THREADS = 2
-
-
-def data():
-    return Path(os.environ["WMCLASS_TEST_DATA"]).resolve()
+from measure import COST_COLUMNS, THREADS, data, ours, print_table, run_parts, timed
 
 
 def participant(bids, output, *options, **more):
@@ -145,6 +134,8 @@ def cohort(scratch):
         [f"their participant level: {20 * 3600 / cost.cpu_seconds:.0f} scans per CPU-hour", *cost.cells()],
         ["the same, already done", *participant(scratch / "bids", scratch / "out").cells()],
     ]
+    template = ours("bids-wmclass", scratch / "bids", scratch / "out", "group", "--prepare-only", "--nprocs", THREADS)
+    rows.append(["a study template of all 20, and aligning them to it", *template.cells()])
     print_table(["run", *COST_COLUMNS], rows)
 
 
@@ -179,7 +170,4 @@ def demo(scratch):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peer, scans, cohort, dataset, hcp, demo)}
-    for name in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+    run_parts(__doc__, peer, scans, cohort, dataset, hcp, demo)

@@ -1,24 +1,12 @@
-"""Preprocessing beside MRtrix3 and antsMotionCorr.
+"""Preprocessing beside MRtrix3 and antsMotionCorr, which must be on PATH. It needs WMCLASS_TEST_DATA."""
 
-    python benchmarks/preprocessing.py speed|accuracy [SCRATCH]
-
-Both need WMCLASS_TEST_DATA, and MRtrix3 and ANTs on PATH. The peers' results are kept in SCRATCH, and reused.
-`accuracy` takes about 6 minutes the first time.
-"""
-
-import argparse
 import hashlib
-import os
-import resource
-import tempfile
-import time
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from dipy.denoise.localpca import mppca
-from measure import COST_COLUMNS, Cost, print_table, timed
+from measure import THREADS, data, print_table, run_parts, timed
 from scipy import ndimage
 
 from bids_wmclass.bids.dataset import open_dataset
@@ -38,8 +26,7 @@ from bids_wmclass.simulate.scanner import Scan, random_eddy, random_motion, rigi
 from bids_wmclass.simulate.settings import Protocol
 from bids_wmclass.spatial import apply_affine, erode
 
-SCANS = Path(os.environ["WMCLASS_TEST_DATA"]) / "scans"
-THREADS = 2
+SCANS = data() / "scans"
 NOTHING = PreprocessSettings(denoise=False, unring=False, motion=False, distortion=False, gradient_check="off")
 MOTION_ONLY = replace(NOTHING, motion=True)
 SEED = 100
@@ -124,7 +111,7 @@ def warped(image, transforms, order):
     return image.with_data(np.asfortranarray(np.maximum(np.stack(volumes, axis=3), 0)))
 
 
-def shaken_scan():
+def shaken_scan(scratch):
     run = real_run("elition")
     still = processed(run, MOTION_ONLY)
     reference = fa_of(still.image, still.gradients, still.mask)
@@ -156,7 +143,7 @@ def shaken_scan():
     print_table(["motion", "shaken with", "uncorrected", "ours", "true transforms"], rows)
 
 
-def gradient_tables():
+def gradient_tables(scratch):
     rows = []
     for path in sorted(SCANS.glob("sub-*/ses-*/dwi/*_dwi.nii.gz")):
         run = load_run(read_series(open_dataset(SCANS), path))
@@ -192,55 +179,6 @@ def agreement(scratch):
     print_table(["scan", "denoising: r", "size ratio", "unringing: r", "size ratio", "DIPY's denoising: r"], rows)
 
 
-def accuracy(scratch):
-    known_motion(scratch)
-    shaken_scan()
-    gradient_tables()
-    agreement(scratch)
-
-
-def cost_of(function, *arguments):
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = function(*arguments)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return result, Cost(time.perf_counter() - wall, time.process_time() - cpu, peak_gb)
-
-
-def speed(scratch):
-    """antsMotionCorr takes minutes: benchmarks/participant.py times it."""
-    small = processed(real_run("toshiba"), PreprocessSettings())  # Compiles or loads the kernels.
-    fit_tensor(small.image, small.gradients, small.mask)
-    run = real_run("achieva")
-    result, cost = cost_of(processed, run, PreprocessSettings())
-    rows = [["ours: all steps", *cost.cells()]]
-    for name, settings in (
-        ("mask and quality only", NOTHING),
-        ("those and denoising", replace(NOTHING, denoise=True)),
-        ("those and unringing", replace(NOTHING, unring=True)),
-        ("those and motion, dropout, resampling", MOTION_ONLY),
-    ):
-        rows.append([f"ours: {name}", *cost_of(processed, run, settings)[1].cells()[:2], ""])
-    rows.append(["ours: tensor", *cost_of(fit_tensor, result.image, result.gradients, result.mask)[1].cells()[:2], ""])
-
-    folder = folder_for(run.image, scratch)
-    save(folder / "mask.nii", result.mask)
-    np.savetxt(folder / "dwi.b", np.column_stack([run.gradients.vectors, run.gradients.bvals]))
-    for program, *options in (
-        ["dwidenoise", "-mask", "mask.nii"],
-        ["mrdegibbs"],
-        ["dwi2tensor", "-mask", "mask.nii", "-grad", "dwi.b"],
-    ):
-        cost = timed(program, "dwi.nii", "out.nii", *options, "-force", "-nthreads", THREADS, cwd=folder)
-        rows.append([f"MRtrix3: {program}", *cost.cells()[:2], ""])
-    print_table(["sub-achieva", *COST_COLUMNS], rows)
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["speed", "accuracy"])
-    parser.add_argument("scratch", nargs="?", type=Path)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary, thread_limit(THREADS):
-        scratch = arguments.scratch or Path(temporary)
-        scratch.mkdir(parents=True, exist_ok=True)
-        {"speed": speed, "accuracy": accuracy}[arguments.part](scratch)
+    with thread_limit(THREADS):
+        run_parts(__doc__, known_motion, shaken_scan, gradient_tables, agreement)

@@ -1,19 +1,8 @@
-"""Registration beside ANTs SyN.
+"""Registration beside ANTs SyN, which must be on PATH. It needs WMCLASS_TEST_DATA."""
 
-    python benchmarks/registration.py speed|accuracy [SCRATCH]
-
-Both need WMCLASS_TEST_DATA, and ANTs on PATH. The participant level's outputs and ANTs's results are kept in
-SCRATCH, and reused. `accuracy` takes about 15 minutes the first time.
-"""
-
-import argparse
 import hashlib
 import itertools
-import os
 import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -21,7 +10,7 @@ from pathlib import Path
 import measure
 import numpy as np
 import pandas as pd
-from measure import COST_COLUMNS, Cost, print_table, timed
+from measure import THREADS, data, print_table, run_parts
 from scipy import fft, ndimage
 
 from bids_wmclass.atlases import Template, embedded_template
@@ -38,11 +27,10 @@ from bids_wmclass.registration.folding import smallest_jacobian
 from bids_wmclass.registration.study import TensorMaps
 from bids_wmclass.spatial import Image, resample, sample, smooth
 
-DATA = Path(os.environ["WMCLASS_TEST_DATA"])
+DATA = data()
 USP = DATA / "templates" / "USP-ICBM-FA-131-2mm.nii.gz"
 HEADS = [ScanId(name, "1") for name in ("achieva", "elition", "prisma", "toshiba", "canon")]
 RETESTS = [ScanId("toshiba", str(session)) for session in range(1, 6)]
-THREADS = 2
 WHITE_MATTER_FA = 0.2
 
 Method = Callable[[TensorMaps], tuple[Warp, Warp]]
@@ -216,42 +204,6 @@ def accuracy(scratch: Path) -> None:
     print_rows("five scans of one head", {name: retest(scratch, *method) for name, method in methods.items()})
 
 
-def time_one(scratch: Path, subject: str) -> None:
-    """In a process of its own, for its peak memory. The first call loads or compiles the kernels."""
-    maps = read_maps(scratch, ScanId(subject, "1"))
-    with thread_limit(THREADS):
-        ours(embedded_template(), maps)
-        wall, cpu = time.perf_counter(), time.process_time()
-        ours(embedded_template(), maps)
-    (scratch / "seconds.txt").write_text(f"{time.perf_counter() - wall:.1f} {time.process_time() - cpu:.1f}")
-
-
-def speed(scratch: Path) -> None:
-    scans = [HEADS[0], HEADS[3]]
-    prepare(scratch, scans)
-    rows = []
-    for scan in scans:
-        peak_gb = timed(sys.executable, __file__, "speed", scratch, "--only", scan.subject).peak_gb
-        wall, cpu = map(float, (scratch / "seconds.txt").read_text().split())
-        rows.append([f"ours, {scan.subject}", *Cost(wall, cpu, peak_gb).cells()])
-    command = syn_command(ScanFiles(scratch / "derivatives", HEADS[0]).tensor_map("fa"), scratch)
-    peer = timed(*command, env=os.environ | {"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": str(THREADS)})
-    print_table([f"{THREADS} threads", *COST_COLUMNS], [*rows, ["ANTs SyN, achieva", *peer.cells()]])
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("speed", "accuracy"))
-    parser.add_argument("scratch", nargs="?", type=Path)
-    parser.add_argument("--only", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = (options.scratch or Path(temporary)).resolve()
-        if options.only:
-            time_one(scratch, options.only)
-        else:
-            {"speed": speed, "accuracy": accuracy}[options.part](scratch)
-
-
 if __name__ == "__main__":
-    main()
+    with thread_limit(THREADS):
+        run_parts(__doc__, accuracy)

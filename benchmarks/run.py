@@ -1,6 +1,6 @@
 """Every table of docs/benchmarks.md.
 
-python benchmarks/run.py                      all of them: about two hours on two cores
+python benchmarks/run.py                      all of them
 python benchmarks/run.py participant group    some scripts
 python benchmarks/run.py participant:peer     one part of one
 """
@@ -9,20 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-PARTS = {
-    "participant": ("peer", "scans", "cohort", "dataset", "hcp", "demo"),
-    "preprocessing": ("speed", "accuracy"),
-    "distortion": ("speed", "accuracy"),
-    "registration": ("speed", "accuracy"),
-    "learning": ("speed", "default", "scale"),
-    "honesty": ("accuracy",),
-    "group": ("speed", "default", "large", "accuracy"),
-}
+SCRIPTS = ("participant", "group", "learning", "honesty", "preprocessing", "distortion", "registration")
 
 if __name__ == "__main__":
-    for script, _, chosen in (name.partition(":") for name in sys.argv[1:] or PARTS):
-        if script not in PARTS:
+    for script, *parts in (name.split(":") for name in sys.argv[1:] or SCRIPTS):
+        if script not in SCRIPTS:
             raise SystemExit(__doc__)
-        for part in [chosen] if chosen else PARTS[script]:
-            print(f"\n## {script}: {part}\n", flush=True)
-            subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py"), part], check=True)
+        subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py"), *parts], check=True)

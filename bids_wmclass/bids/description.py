@@ -30,7 +30,7 @@ atlas-*_description.json
 """
 
 
-def check_outside(folder: Path, bids_dir: Path, option: str) -> None:
+def _check_outside(folder: Path, bids_dir: Path, option: str) -> None:
     """BIDS sets derivatives/ aside for outputs. The rest of the input is never written to."""
     folder, bids_dir = folder.resolve(), bids_dir.resolve()
     inside = folder.is_relative_to(bids_dir) and not folder.is_relative_to(bids_dir / "derivatives")
@@ -41,9 +41,11 @@ def check_outside(folder: Path, bids_dir: Path, option: str) -> None:
         )
 
 
-def check_output(root: Path, bids_dir: Path) -> None:
-    """Refuse a folder whose content is not ours."""
-    check_outside(root, bids_dir, "output folder")
+def check_output(root: Path, bids_dir: Path, work_dir: Path | None) -> None:
+    """Refuse folders in the input dataset, and an output folder whose content is not ours."""
+    _check_outside(root, bids_dir, "output folder")
+    if work_dir:
+        _check_outside(work_dir, bids_dir, "--work-dir")
     file = root / "dataset_description.json"
     # Another array task may describe the folder and start to fill it between these two looks.
     has_participants = next(root.glob("sub-*"), None) is not None

@@ -41,7 +41,13 @@ def open_nifti(path: Path) -> Iterator[nib.Nifti1Image]:
 def read_image(path: Path, dtype: DTypeLike = np.float32) -> Image:
     """Scaled values, in NIfTI's own (Fortran) memory order: each volume is contiguous."""
     with open_nifti(path) as nifti:
-        return Image(np.asarray(nifti.dataobj, dtype=dtype), nifti.affine)
+        if nifti.ndim != 4:
+            return Image(np.asarray(nifti.dataobj, dtype=dtype), nifti.affine)
+        # At once, a series would be held twice.
+        data = np.empty(nifti.shape, dtype, order="F")
+        for volume in range(nifti.shape[3]):
+            data[..., volume] = nifti.dataobj[..., volume]
+        return Image(data, nifti.affine)
 
 
 @contextmanager

@@ -131,6 +131,10 @@ def log_file(root: Path, run: str) -> Path:
     return root / "logs" / f"{run}.log"
 
 
+def slurm_folder(root: Path) -> Path:
+    return root / "logs" / "slurm"
+
+
 def started_scans(root: Path, subject: str = "*") -> Iterator[ScanFiles]:
     """Every scan that the participant level has worked on, complete or not."""
     folders = (f"sub-{subject}", f"sub-{subject}/ses-*")

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from bids_wmclass.bids.dataset import open_dataset, read_filters
-from bids_wmclass.bids.description import check_output, check_outside, describe_output
+from bids_wmclass.bids.description import check_output, describe_output
 from bids_wmclass.bids.selection import Selection
 from bids_wmclass.cli.app_options import LEVELS, build_parser
 from bids_wmclass.cli.runtime import exit_code_of, running
@@ -25,9 +25,7 @@ def run_app(argv: Sequence[str] | None) -> int:
     if args.analysis_level not in LEVELS:
         raise UnknownLevelError(f"There is no level {args.analysis_level!r}. Choose {' or '.join(LEVELS)}.")
     dataset, selection = open_dataset(args.bids_dir, validate=not args.skip_bids_validation), selection_of(args)
-    check_output(args.output_dir, args.bids_dir)
-    if args.work_dir:
-        check_outside(args.work_dir, args.bids_dir, "--work-dir")
+    check_output(args.output_dir, args.bids_dir, args.work_dir)
     with running(args, None if args.dry_run else args.output_dir) as resources:
         if not args.dry_run:
             describe_output(args.output_dir, args.bids_dir)

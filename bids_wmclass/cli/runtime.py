@@ -1,7 +1,9 @@
 """What surrounds every command: the environment, the scratch folder, the log and the exit code."""
 
 import argparse
+import atexit
 import fcntl
+import gc
 import hashlib
 import logging
 import os
@@ -24,6 +26,7 @@ from bids_wmclass.workflows.resources import Resources, granted_cpus, granted_me
 logger = logging.getLogger("bids_wmclass")
 
 _INTERRUPTED = 130
+_YOUNG_COLLECTIONS_PER_FULL = 200
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -31,6 +34,9 @@ def exit_code_of(command: Callable[[], int]) -> int:
     """Run a command, turning whatever stops it into one message and an exit code."""
     # Set before NumPy loads, or BLAS starts a thread for each core of the node.
     os.environ.update(dict.fromkeys(_ONE_THREAD, "1"))
+    # Full collections walk every imported module, while importing and at the end, and find nothing.
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return command()

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bids_wmclass.bids.dataset import open_dataset
-from bids_wmclass.bids.description import check_output, check_outside
+from bids_wmclass.bids.description import check_output
 from bids_wmclass.bids.files import write_text
+from bids_wmclass.bids.names import slurm_folder
 from bids_wmclass.cli.app import selection_of
 from bids_wmclass.cli.app_options import build_parser
 from bids_wmclass.cli.caches import SHIPPED_KERNELS, templateflow_home
@@ -155,7 +156,7 @@ def make_submission(args: argparse.Namespace, image: Path | None, sizes: dict[st
         program=image or Path(sys.executable),
         mounts=mounts(args) if image else [],
         folders=(args.bids_dir, args.output_dir),
-        logs=args.output_dir / "logs" / "slurm",
+        logs=slurm_folder(args.output_dir),
         options=options,
         tasks=tasks,
         task_request=_request(
@@ -173,9 +174,7 @@ def make_submission(args: argparse.Namespace, image: Path | None, sizes: dict[st
 
 def _check(args: argparse.Namespace) -> None:
     """Whatever can be refused now should not be refused after hours in the queue."""
-    check_output(args.output_dir, args.bids_dir)
-    if args.work_dir:
-        check_outside(args.work_dir, args.bids_dir, "--work-dir")
+    check_output(args.output_dir, args.bids_dir, args.work_dir)
     if "\\" in str(args.output_dir):
         raise UsageError(f"Slurm cannot write logs below {args.output_dir}. Choose a path without a backslash.")
     _inputs(args)

@@ -29,7 +29,7 @@ def _simulate(args: argparse.Namespace) -> int:
 
 def _demo(args: argparse.Namespace) -> int:
     bids_dir, output_dir = args.out / "bids", args.out / "derivatives"
-    check_output(output_dir, bids_dir)
+    check_output(output_dir, bids_dir, args.work_dir)
     with running(args, output_dir):
         from bids_wmclass.bids.simulated import write_cohort
         from bids_wmclass.cli import terminal

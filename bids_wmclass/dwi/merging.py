@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_wmclass.compute import Array
-from bids_wmclass.dwi.distortion import estimate_distortion
+from bids_wmclass.dwi.distortion import NO_SOURCE, estimate_distortion
 from bids_wmclass.dwi.gradients import B0_THRESHOLD
 from bids_wmclass.dwi.motion import Motion
 from bids_wmclass.dwi.resampling import Resampler
@@ -76,7 +76,7 @@ def with_distortion(
     if not wanted:
         return placed, Step("distortion", False, TURNED_OFF), None
     if len(runs) == 1 and not (sources.epis or sources.fieldmap or sources.t1w):
-        return placed, Step("distortion", False, "There is no reversed-polarity scan, field map or T1w."), None
+        return placed, Step("distortion", False, NO_SOURCE), None
 
     epis = {}
     for index, run in enumerate(placed):

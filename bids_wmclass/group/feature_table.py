@@ -14,9 +14,7 @@ from bids_wmclass.group.cohort import (
     Cohort,
     choose_visits,
     describe_scans,
-    keep_contrasted,
     label_scans,
-    log_exclusions,
     require_adjustments,
 )
 from bids_wmclass.group.features import FeatureSet, dropped_table, feature_faults
@@ -26,7 +24,7 @@ from bids_wmclass.group.prediction import apply_models, chosen_models, ready_to_
 from bids_wmclass.group.publishing import claimed, collected_warnings
 from bids_wmclass.group.roster import PARTICIPANT, SESSION, SESSION_KEY, Roster, id_key, row_keys
 from bids_wmclass.group.settings import GroupSettings
-from bids_wmclass.group.study import Study, check_contrasts
+from bids_wmclass.group.study import Study, final_cohort
 from bids_wmclass.progress import Progress
 from bids_wmclass.wording import listed
 
@@ -77,9 +75,7 @@ def classify_table(
     with claimed(files, settings), collected_warnings() as warnings:
         scans, roster, table = _read(features, participants, settings)
         cohort = label_scans(_cohort(features, scans, roster, table.to_numpy(), settings), roster, settings)
-        cohort = keep_contrasted(choose_visits(require_adjustments(cohort, settings), settings))
-        log_exclusions(cohort)
-        check_contrasts(cohort, settings)
+        cohort = final_cohort(choose_visits(require_adjustments(cohort, settings), settings), settings)
         # In an order of our own, since ties and seeded draws follow it.
         order = np.argsort(table.columns.str.casefold())
         values = table.to_numpy()[np.ix_(cohort.included.index, order)]

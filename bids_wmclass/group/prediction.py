@@ -103,7 +103,8 @@ def _performance(model: SavedModel, predictions: pd.DataFrame) -> list[dict]:
     )
     if not (is_case.any() and is_control.any()):
         return []
-    metrics = learn.measure(new.decision.to_numpy()[None, is_case | is_control], is_case[is_case | is_control])
+    either = is_case | is_control
+    metrics = learn.measure(new.decision.to_numpy()[None, either], is_case[either], external=True)
     return [asdict(metrics) | {"cross_validated_balanced_accuracy": model.cross_validated}]
 
 

@@ -14,7 +14,7 @@ from bids_wmclass import learn
 from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.group.cache import Cache
-from bids_wmclass.group.cohort import Cohort
+from bids_wmclass.group.cohort import Cohort, keep_contrasted, log_exclusions
 from bids_wmclass.group.confounds import baseline_predictors, coding_of, encode
 from bids_wmclass.group.features import FeatureSet
 from bids_wmclass.group.labels import Contrast, label_key
@@ -84,14 +84,17 @@ def sample_of(cohort: Cohort, settings: GroupSettings, classes: Sequence[str], f
     )
 
 
-def check_contrasts(cohort: Cohort, settings: GroupSettings) -> None:
-    """Find what is wrong with any contrast's classes, sites or covariates before the long work starts."""
+def final_cohort(cohort: Cohort, settings: GroupSettings) -> Cohort:
+    """The contrasted groups alone. Faults in their sizes, sites or covariates show here, before the long work."""
+    cohort = keep_contrasted(cohort)
+    log_exclusions(cohort)
     stand_in = FeatureSet.of(np.arange(len(cohort.included), dtype=float)[:, None], "table", [""], [""])
     for contrast in cohort.contrasts:
         try:
             sample_of(cohort, settings, contrast.classes, stand_in)
         except DataError as error:
             raise DataError(f"{contrast}: {error}") from error
+    return cohort
 
 
 @dataclass(frozen=True, eq=False)

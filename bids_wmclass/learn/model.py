@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bids_wmclass.compute import Array
+from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.errors import DataError, UsageError
 from bids_wmclass.learn import engine
 from bids_wmclass.learn.machine import Machine, Method, Term
@@ -186,12 +186,13 @@ def _distance_and_missing(preparation: Preparation, features: Array, prepared: A
 def _usual_limits(sample: Sample) -> tuple[float, float]:
     """From held-out rows, since rows lie closer to a mean that they are part of than new ones will."""
     folds = sample.owners % _REFERENCE_FOLDS
-    parts = []
-    for fold in np.unique(folds):
+
+    def held_out(fold: int) -> tuple[Array, Array]:
         preparation, _ = prepare(*engine.rows_of(sample, np.flatnonzero(folds != fold)))
-        held_out = engine.rows_of(sample, np.flatnonzero(folds == fold))
-        parts.append(_distance_and_missing(preparation, held_out[0], preparation.apply(*held_out)))
-    distances, missing = np.concatenate(parts, axis=1)
+        rows = engine.rows_of(sample, np.flatnonzero(folds == fold))
+        return _distance_and_missing(preparation, rows[0], preparation.apply(*rows))
+
+    distances, missing = np.concatenate(thread_map(held_out, np.unique(folds)), axis=1)
     median = np.median(distances)
     limit = median + _UNUSUAL_DEVIATIONS * _MAD_TO_SD * np.median(np.abs(distances - median))
     return float(max(limit, _LEAST_MARGIN * median, np.quantile(distances, 0.9))), float(missing.max() + _MORE_MISSING)

@@ -18,7 +18,7 @@ from bids_wmclass.group.models import SavedModel, load_models
 from bids_wmclass.group.outcome import Outcome
 from bids_wmclass.group.scans import Candidates, draw_members, find_candidates, set_aside_members
 from bids_wmclass.group.settings import GroupSettings
-from bids_wmclass.group.study import check_contrasts
+from bids_wmclass.group.study import final_cohort
 from bids_wmclass.workflows.references import References, identity
 
 
@@ -55,12 +55,10 @@ def _plan_training(candidates: Candidates, references: References, settings: Gro
     cohort = cohorts.choose_visits(cohorts.require_adjustments(cohort, settings), settings)
     if settings.template_group and needs(settings.analyses, "voxel"):
         cohort, members = set_aside_members(cohort, candidates.roster, settings)
-        cohort = cohorts.keep_contrasted(cohort)
+        cohort = final_cohort(cohort, settings)
     else:
-        cohort = cohorts.keep_contrasted(cohort)
+        cohort = final_cohort(cohort, settings)
         members = draw_members(cohort.included, settings.template_scans, settings.seed)
-    cohorts.log_exclusions(cohort)
-    check_contrasts(cohort, settings)
     records = quality.read_records(candidates.of(cohort.included))
     everyone = records | quality.read_records(candidates.of(members))
     processing = quality.shared_settings(everyone, _needed_references(references, settings.analyses))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from bids_wmclass.learn import measure
@@ -33,3 +34,10 @@ def test_one_class_has_only_its_own_rate():
     found = measure(np.array([[1.0, -1.0]]), np.array([True, True]))
     assert found.sensitivity == 0.5
     assert np.isnan([found.specificity, found.balanced_accuracy, found.auc, found.ci_low]).all()
+
+
+def test_an_external_cohort_gets_the_plain_wilson_interval():
+    is_case = np.arange(40) < 20
+    right = np.arange(40) % 5 > 0
+    metrics = measure(np.where(right == is_case, 1.0, -1.0)[None], is_case, external=True)
+    assert (metrics.ci_low, metrics.ci_high) == pytest.approx(binomtest(32, 40).proportion_ci(method="wilson"))

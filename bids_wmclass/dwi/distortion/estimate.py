@@ -16,6 +16,7 @@ from bids_wmclass.errors import DataError
 from bids_wmclass.registration.linear import align_linear
 from bids_wmclass.spatial import Image, resample
 
+NO_SOURCE = "There is no reversed-polarity scan, field map or T1w."
 _PARALLEL = 0.9
 """The least cosine between the phase-encoding axes of a pair."""
 _MOST_PAIRS = 3
@@ -124,4 +125,4 @@ def estimate_distortion(runs: Sequence[Epi], mask: Image, sources: DistortionSou
         return _corrected(name, correction, [note for key, note in notes.items() if key != number], runs, mask)
     if notes:
         return _uncorrected("No source improved the scan.", *notes.values())
-    return _uncorrected("There is no reversed-polarity scan, field map or T1w.")
+    return _uncorrected(NO_SOURCE)
