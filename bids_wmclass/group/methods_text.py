@@ -124,6 +124,11 @@ def _learning(study: Study, findings: Sequence[Finding], tables: Mapping[str, pd
         yield f"The linear effects of {in_words(settings.covariates)} were removed there too, without the labels."
     if settings.site_column:
         yield "Sites were harmonised there with ComBat (Fortin et al., 2017), and folds were stratified by site."
+    if settings.covariates or settings.site_column:
+        yield (
+            "Before that correction, long-tailed positive features were Box-Cox transformed; after it, features with "
+            "a floor or whose spread followed a confound were dropped."
+        )
     if any(finding.other_sites for finding in findings):
         yield "Each site was also predicted from the others."
     yield "Balanced accuracy is given with a 95% Wilson interval, widened for the dependence between folds."

@@ -7,6 +7,7 @@ from bids_wmclass.errors import DataError
 
 COLLINEAR = 1e-8
 _MIN_FREEDOM = 3
+_FULLY_REFILLED = 2000  # features
 _COLUMNS_AT_ONCE = 2048
 
 
@@ -25,6 +26,46 @@ def _scale_rows(values: Array, site_scales: Array, index: Array, factors: Array)
         row, scales, factor = values[i], site_scales[index[i]], factors[i]
         for f in range(len(row)):
             row[f] *= scales[f] * factor
+
+
+def contrasts(design: Array) -> Array:
+    """Terms by directions. The centred design times this is an orthonormal basis of how its rows differ."""
+    _, strengths, axes = np.linalg.svd(design - design.mean(0), full_matrices=False)
+    varying = strengths > 1e-6 * len(design) ** 0.5
+    return axes[varying].T / strengths[varying]
+
+
+def refilled(residuals: Array, columns: Array, design: Array, variances: Array) -> Array:
+    """Some columns of unit residuals, with seeded noise in the directions that the fit emptied. They are overwritten.
+
+    Residuals of rows with like sites or covariates are slightly opposed, which new rows are not. Over thousands of
+    features that outweighs all else, and inner folds would tune on it. Among few it is harmless, and the noise is less.
+    `variances` are those that the residuals had before they were scaled.
+    """
+    share, directions = min(1.0, len(columns) / _FULLY_REFILLED), contrasts(design)
+    draws = np.random.default_rng(1).integers(2, size=(directions.shape[1], len(columns)), dtype=bool)
+    noise = directions.astype(np.float32) @ (np.float32(2) * draws - 1)
+    noise = np.vstack([noise, -design.mean(0).astype(np.float32) @ noise])
+    totals = variances + share * (1 - variances)
+    weights = np.column_stack([design, np.ones(len(design))]) * np.sqrt(share / totals)[:, None]
+    flat, factors = residuals.reshape(-1), np.sqrt(variances / totals).astype(np.float32)
+    _pack_and_add(flat, columns.astype(np.uint32), factors, weights.astype(np.float32), noise)
+    return flat[: len(design) * len(columns)].reshape(len(design), -1)
+
+
+@kernel
+def _pack_and_add(flat: Array, columns: Array, factors: Array, weights: Array, noise: Array) -> None:
+    """Move each row's `columns`, times its factor, to the front of the table, and add its mixture of the noise."""
+    width, kept = len(flat) // len(factors), len(columns)
+    for i in range(len(factors)):
+        source, row, factor = flat[i * width :], flat[i * kept : (i + 1) * kept], factors[i]
+        for f in range(kept):
+            row[f] = source[columns[f]] * factor
+        for term in range(len(noise)):
+            weight, draws = weights[i, term], noise[term]
+            if weight != 0:
+                for f in range(kept):
+                    row[f] += weight * draws[f]
 
 
 def fit_effects(values: Array, gaps: Array | None, design: Array) -> Array:

@@ -12,7 +12,7 @@ from bids_wmclass.compute import Array
 from bids_wmclass.errors import DataError
 from bids_wmclass.learn import screening
 from bids_wmclass.learn.combat import combat_scales
-from bids_wmclass.learn.effects import COLLINEAR, fit_effects, leverage, rescale, subtract
+from bids_wmclass.learn.effects import COLLINEAR, fit_effects, leverage, refilled, rescale, subtract
 from bids_wmclass.learn.straightening import UNCHANGED, choose_powers, straightened
 
 _EXPLAINED = 1e-8  # the share of a feature's variance below which the confounds have left only rounding
@@ -144,7 +144,8 @@ def _correct(
     counts = indicators.sum(0)[:, None] - (0 if gaps is None else indicators.T @ _only(gaps, usable))
     site_scales = combat_scales(_only(effects[: len(names)], usable), _only(squares, usable), counts.astype(np.float32))
     effect_covariance = np.linalg.pinv(design.T @ design, rcond=COLLINEAR)
-    rescale(prepared, site_scales, index, np.maximum(1 - leverage(design, effect_covariance), _LEAST_VARIANCE))
+    variances = np.maximum(1 - leverage(design, effect_covariance), _LEAST_VARIANCE)
+    rescale(prepared, site_scales, index, variances)
     _fill(prepared, gaps, usable)
 
     clean = np.flatnonzero(screening.freed(prepared, design, skewed[usable], floored[usable]))
@@ -163,7 +164,7 @@ def _correct(
         site_scales=_only(site_scales, clean),
         effect_covariance=effect_covariance,
     )
-    return preparation, _only(prepared, clean)
+    return preparation, refilled(prepared, clean, design, variances)
 
 
 def _require_some(usable: Array) -> Array:

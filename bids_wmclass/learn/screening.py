@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from bids_wmclass.compute import Array, kernel
+from bids_wmclass.learn.effects import contrasts
 
 _MOST_AT_FLOOR = 0.3
 _FEWEST_AT_FLOOR = 3
@@ -54,17 +55,16 @@ def shapes(standard: Array) -> tuple[Array, Array]:
 def freed(residuals: Array, design: Array, skewed: Array, floored: Array) -> Array:
     """The features whose residuals' size does not follow the design, by Glejser's test. At least one is."""
     rows, width = residuals.shape
-    _, strengths, axes = np.linalg.svd(design - design.mean(0), full_matrices=False)
-    varying = strengths > 1e-6 * rows**0.5
-    if not varying.any():
+    directions = contrasts(design)
+    if not directions.size:
         return np.ones(width, dtype=bool)
     terms = np.column_stack([design, np.ones(rows)]).astype(np.float32)
     products, squares = np.zeros((terms.shape[1], width), dtype=np.float32), np.zeros(width, dtype=np.float32)
     _sizes(residuals, terms, products, squares)
     centring = np.column_stack([np.eye(design.shape[1]), -design.mean(0)])
-    explained = (axes[varying] / strengths[varying, None] @ centring).astype(np.float32) @ products
+    explained = (directions.T @ centring).astype(np.float32) @ products
     statistic = rows * np.square(explained).sum(0) / (squares - products[-1] ** 2 / rows).clip(1e-6)
-    limit = np.where(skewed, *chdtri(varying.sum(), [_SIGNIFICANCE_IF_SKEWED, _SIGNIFICANCE]))
+    limit = np.where(skewed, *chdtri(directions.shape[1], [_SIGNIFICANCE_IF_SKEWED, _SIGNIFICANCE]))
     kept = (statistic <= limit) & ~floored
     if not kept.any():
         kept[np.lexsort((statistic / limit, floored))[0]] = True

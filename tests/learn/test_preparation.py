@@ -32,9 +32,10 @@ def test_harmonising_is_neurocombat_without_the_site_means_that_it_leaves(scanne
     expected = pd.DataFrame(standard.T).groupby(sites).transform(lambda column: column - column.mean())
     design = np.column_stack([pd.get_dummies(sites), age]).astype(float)
     leverage = np.diag(design @ np.linalg.pinv(design))
-    preparation, ours = prepare(values, sites, age)
+    preparation, _ = prepare(values, sites, age)
+    ours = preparation.apply(values, sites, age)
     assert len(preparation.kept) > 45
-    np.testing.assert_allclose(ours * np.sqrt(1 - leverage)[:, None], expected[preparation.kept], atol=1e-3)
+    np.testing.assert_allclose(ours * np.sqrt(1 + leverage)[:, None], expected[preparation.kept], atol=1e-3)
 
 
 def test_constant_and_empty_features_are_dropped_and_new_gaps_get_the_training_mean():
@@ -49,9 +50,9 @@ def test_gaps_leave_no_site_shift_in_the_measured_rows(scanned):
     values, sites, _ = scanned
     values[sites == "a"] += 50
     values[:12, 0] = values[sites == "c", 1] = np.nan
-    preparation, prepared = prepare(values, sites)
+    prepared = prepare(values, sites)[0].apply(values, sites)
     np.testing.assert_allclose(prepared[12:20, 0].mean(), 0, atol=1e-3)
-    assert np.isfinite(preparation.apply(values, sites)).all()
+    assert np.isfinite(prepared).all()
 
 
 def test_a_row_is_prepared_alike_alone_and_in_company(scanned):
@@ -77,7 +78,8 @@ def test_training_and_new_rows_of_a_small_site_have_about_the_same_size():
 def test_redundant_constant_and_missing_covariates_do_no_harm(scanned):
     values, sites, age = scanned
     messy = np.column_stack([age, 2 * age, np.ones(34), np.full(34, np.nan)])
-    np.testing.assert_allclose(prepare(values, sites, messy)[1], prepare(values, sites, age)[1], atol=1e-3)
+    both = (prepare(values, sites, columns)[0].apply(values, sites, columns) for columns in (messy, age))
+    np.testing.assert_allclose(*both, atol=1e-3)
 
 
 def test_features_that_are_only_the_covariate_are_refused(scanned):
@@ -157,3 +159,17 @@ def test_the_screen_is_glejsers_test(seed):
     explained = r2_score(abs(residuals), design @ np.linalg.lstsq(design, abs(residuals))[0], multioutput="raw_values")
     none = np.zeros(1500, dtype=bool)
     np.testing.assert_array_equal(screening.freed(residuals, design, none, none), chi2.sf(50 * explained, 3) >= 0.02)
+
+
+def test_among_many_features_training_rows_of_one_site_and_age_are_no_further_apart_than_others():
+    rng, sites = np.random.default_rng(0), np.repeat(["a", "b", "c"], [4, 6, 14])
+    _, prepared = prepare(rng.standard_normal((24, 20_000)), sites, rng.standard_normal((24, 1)))
+    likeness = np.corrcoef(prepared)[np.triu_indices(24, 1)]
+    np.testing.assert_allclose(likeness, -1 / 23, atol=0.04)  # down to -0.4 in plain residuals
+
+
+@pytest.mark.slow
+def test_among_many_features_a_real_effect_survives_a_site_that_goes_with_it(cohort):
+    sites = (np.arange(28) < 14) ^ (np.arange(28) % 14 < 2)
+    samples = [cohort(14, 14, 6000, effect=1.2, planted=300, sites=sites, seed=seed) for seed in range(6)]
+    assert np.mean([cross_validate(sample, METHODS["auto"], ONCE).metrics.auc for sample in samples]) > 0.7

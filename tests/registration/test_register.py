@@ -11,6 +11,7 @@ from bids_wmclass.registration import region_coverage, register
 from bids_wmclass.registration.channels import field_of_view
 from bids_wmclass.registration.folding import smallest_jacobian
 from bids_wmclass.spatial import Image, smooth
+from tests.heads import make_head
 
 slow = pytest.mark.slow
 
@@ -28,8 +29,8 @@ def with_images(scan, change):
 
 
 @pytest.fixture(scope="module")
-def turned(head):
-    scan = head(turn=(10, -5, 45), origin=(300, -200, 150), swelling=0.3)
+def turned():
+    scan = make_head(turn=(10, -5, 45), origin=(300, -200, 150), swelling=0.3)
     with thread_limit(1):
         return scan, run(scan)
 
@@ -74,16 +75,16 @@ def test_another_storage_order_gives_the_same_warp(turned):
 
 @slow
 @pytest.mark.parametrize("scanning", [{"turn": (36, 0, 0), "voxel": (2, 2, 6)}, {"turn": (-15, 10, 0), "slab_mm": 60}])
-def test_thick_tilted_slices_and_slabs_are_aligned(head, scanning):
-    scan = head(seed=1, **scanning)
+def test_thick_tilted_slices_and_slabs_are_aligned(scanning):
+    scan = make_head(seed=1, **scanning)
     result = run(scan)
     assert result.failure is None
     assert mean_error(scan, result) < 1.2
 
 
 @slow
-def test_an_oblique_cut_in_a_padded_image_is_not_taken_for_the_brains_surface(head):
-    whole = head(seed=2)
+def test_an_oblique_cut_in_a_padded_image_is_not_taken_for_the_brains_surface():
+    whole = make_head(seed=2)
     kept = whole.fa.grid.points() @ (0.2, 0.3, 0.93) < 25
     scan = with_images(whole, lambda image: image.with_data(image.data * kept))
     result = run(scan)
@@ -100,8 +101,8 @@ def test_a_whole_brain_has_no_cut():
 
 
 @slow
-def test_a_template_without_md_is_enough(head):
-    scan = head(seed=3)
+def test_a_template_without_md_is_enough():
+    scan = make_head(seed=3)
     assert mean_error(scan, run(scan, replace(embedded_template(), md=None))) < 1.2
 
 
@@ -114,15 +115,15 @@ def test_a_template_without_md_is_enough(head):
         (np.diag([1, 1, 0.6, 1]), "times as long|correlates"),
     ],
 )
-def test_a_wrong_header_is_flagged(head, header, reason):
-    failure = run(with_images(head(), lambda image: Image(image.data, header @ image.affine))).failure
+def test_a_wrong_header_is_flagged(header, reason):
+    failure = run(with_images(make_head(), lambda image: Image(image.data, header @ image.affine))).failure
     assert any(words in failure for words in reason.split("|"))
 
 
 @slow
 @pytest.mark.parametrize("contrast", [0.0, 1.0])
-def test_fa_without_anatomy_is_flagged(head, contrast):
-    scan = head()
+def test_fa_without_anatomy_is_flagged(contrast):
+    scan = make_head()
     noise = smooth(scan.fa.with_data(np.random.default_rng(0).normal(size=scan.fa.data.shape)), 3).data
     result = run(replace(scan, fa=scan.fa.with_data((0.3 + contrast * noise) * scan.mask.data)))
     assert result.failure

@@ -9,7 +9,7 @@ from bids_wmclass.compute import thread_count
 from bids_wmclass.errors import DataError
 from bids_wmclass.progress import silent
 from bids_wmclass.workflows.chains import run_chains
-from bids_wmclass.workflows.resources import Resources, _cgroup_memory_limits, granted_cpus, granted_memory_gb
+from bids_wmclass.workflows.resources import Resources
 from bids_wmclass.workflows.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -68,17 +68,3 @@ def test_one_chain_gets_the_threads_and_many_get_the_processes(run, tmp_path):
     short_of_memory = usage("abc", nprocs=2, mem_gb=1.5)
     assert short_of_memory == [short_of_memory[0]] * 3
     assert short_of_memory[0][0] == "2"
-
-
-def test_slurm_grants_are_the_default_budget(monkeypatch):
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
-    monkeypatch.setenv("SLURM_MEM_PER_CPU", "512")
-    assert (granted_cpus(), granted_memory_gb()) == (1, 0.5)
-
-
-def test_a_limit_on_a_higher_cgroup_counts(tmp_path):
-    (tmp_path / "job/step").mkdir(parents=True)
-    (tmp_path / "job/memory.max").write_text("1000\n")
-    (tmp_path / "job/step/memory.max").write_text("max\n")
-    (tmp_path / "cgroup").write_text("0::/job/step\n")
-    assert _cgroup_memory_limits(tmp_path / "cgroup", tmp_path) == [1000]

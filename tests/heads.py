@@ -1,7 +1,8 @@
+"""Small heads with a known warp from the template."""
+
 from dataclasses import dataclass
 
 import numpy as np
-import pytest
 from scipy.spatial.transform import Rotation
 
 from bids_wmclass.atlases import embedded_template
@@ -35,8 +36,3 @@ def make_head(seed=0, turn=(0, 0, 0), origin=(0, 0, 0), voxel=(3, 3, 3), slab_mm
     fa = (truth.apply(template.fa).data + random.normal(0, 0.04, shape)).clip(0, 1)
     md = truth.apply(template.md).data * random.normal(1, 0.04, shape)
     return Head(*map(truth.displacement.with_data, (np.float32(fa * mask), np.float32(md * mask), mask)), truth)
-
-
-@pytest.fixture(scope="session")
-def head():
-    return make_head
