@@ -1,7 +1,7 @@
 """The group level, `wmclass classify` and `wmclass predict`, through their commands.
 
-All parts but `accuracy` use made-up derivatives of full size that already lie on the template, so that they time
-everything but the study template and the alignment to it. `accuracy` starts from simulated raw scans.
+`speed`, `default` and `large` use made-up derivatives of full size that already lie on the template, so that they time
+everything but the study template and the alignment to it. The other parts start from simulated raw scans.
 """
 
 import shutil
@@ -14,6 +14,8 @@ import pandas as pd
 from measure import COST_COLUMNS, ours, print_table, run_parts, timed
 
 ANALYSES = ("network", "roi", "voxel", "relieff", "combined")
+MILDLY_CONFOUNDED = ("--age-gap", 4, "--sites", 2, "--site-bias", 0.3)
+HARMONISED = ("--covariates", "age", "--site-column", "site")
 ONCE = ("--repeats", 1, "--permutations", 0)
 
 
@@ -139,8 +141,8 @@ def large(folder):
 
 
 def default(folder):
-    harmonised, rows = ("--covariates", "age", "--site-column", "site"), []
-    for count, options in ((27, ()), (221, ()), (221, harmonised)):
+    rows = []
+    for count, options in ((27, ()), (221, ()), (221, HARMONISED)):
         cohort = made_up_cohort(folder, count)
         cost, results = group_level(cohort, *options), pd.read_csv(cohort[1] / "group/results.tsv", sep="\t")
         rows.append([f"{count} {' '.join(options)}".strip(), results.permutations.sum(), *cost.cells()])
@@ -178,7 +180,7 @@ def accuracy(folder):
     for seed, name, simulated, correction, permutations in [
         (11, "age alone", ("--effect", 0, *age), by_age, 199),
         (12, "site alone", ("--effect", 0, *site), by_site, 199),
-        (13, "disease, age and site", ("--age-gap", 4, "--sites", 2, "--site-bias", 0.3), by_age + by_site, 0),
+        (13, "disease, age and site", MILDLY_CONFOUNDED, HARMONISED, 0),
     ]:
         cohort = processed(folder, f"confounded{seed}", "--per-group", 14, "--seed", seed, *simulated)
         rows += scores(cohort, [name, "uncorrected"])
@@ -191,7 +193,15 @@ def accuracy(folder):
     print_table(["run", *COST_COLUMNS], [["applying five models to 12 finished scans", *cost.cells()]])
 
 
+def harmonising(folder):
+    cohort, rows = processed(folder, "confounded13", "--per-group", 14, "--seed", 13, *MILDLY_CONFOUNDED), []
+    for options in ((), HARMONISED):
+        shutil.rmtree(cohort[1] / "group-cache", ignore_errors=True)
+        rows.append([" ".join(["default", *options]), *ours("bids-wmclass", *cohort, "group", *options).cells()])
+    print_table(["28 participants, study template included", *COST_COLUMNS], rows)
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["already-aligned"]:
         already_aligned()
-    run_parts(__doc__, speed, default, large, accuracy)
+    run_parts(__doc__, speed, default, large, accuracy, harmonising)

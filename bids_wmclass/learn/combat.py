@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bids_wmclass.compute import Array
+from bids_wmclass.compute import Array, kernel
 
 _CONVERGED = 1e-3
 _MOST_ROUNDS = 100
@@ -21,17 +21,29 @@ def _site_variance(shift: Array, squares: Array, count: Array) -> Array:
     mean_shift, shift_variance = shift.mean(), shift.var(ddof=ddof)
     # The inverse gamma prior by its moments, multiplied through so that it also holds when `spread` is 0.
     mean, spread = observed.mean(), observed.var(ddof=ddof)
-    denominator = (count / 2 + 1) * spread + mean**2
-    gain = spread / 2 / denominator
-    base = gain * squares + mean * (spread + mean**2) / denominator
-    deviation, variance = shift - mean_shift, observed
-    certainty, gain = count * shift_variance, gain * count
+    prior, counts = (
+        np.array([mean_shift, shift_variance, mean, spread], dtype=np.float32),
+        np.broadcast_to(count, len(shift)).copy(),
+    )
+    _settle(shift, squares, counts, prior, observed)
+    return observed
+
+
+@kernel
+def _settle(shift: Array, squares: Array, counts: Array, prior: Array, variances: Array) -> None:
+    """Improve the variances in place, together with the shifts that go with them."""
+    mean_shift, shift_variance, mean, spread = prior
+    half = np.float32(0.5)
     for _ in range(_MOST_ROUNDS):
-        left = deviation * variance / (certainty + variance)
-        previous, variance = variance, base + gain * left**2
-        if np.abs(variance - previous).max() < _CONVERGED * mean:
+        unsettled = 0
+        for f in range(len(shift)):
+            left = (shift[f] - mean_shift) * variances[f] / (counts[f] * shift_variance + variances[f])
+            total = half * spread * (squares[f] + counts[f] * left * left) + mean * (spread + mean * mean)
+            variance = total / (half * counts[f] * spread + spread + mean * mean)
+            unsettled += abs(variance - variances[f]) >= np.float32(_CONVERGED) * mean
+            variances[f] = variance
+        if not unsettled:
             break
-    return variance
 
 
 def combat_scales(site_means: Array, squares: Array, counts: Array) -> Array:

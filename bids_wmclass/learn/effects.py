@@ -2,13 +2,23 @@
 
 import numpy as np
 
-from bids_wmclass.compute import Array, chunks, kernel
+from bids_wmclass.compute import Array, chunks, inlined, kernel
 from bids_wmclass.errors import DataError
 
 COLLINEAR = 1e-8
 _MIN_FREEDOM = 3
 _FULLY_REFILLED = 2000  # features
 _COLUMNS_AT_ONCE = 2048
+
+
+@inlined
+def _add_mixture(row: Array, weights: Array, table: Array) -> None:
+    """Most weights are those of other sites, and zero."""
+    for term in range(len(table)):
+        weight, values = weights[term], table[term]
+        if weight != 0:
+            for f in range(len(row)):
+                row[f] += weight * values[f]
 
 
 def leverage(design: Array, effect_covariance: Array) -> Array:
@@ -35,19 +45,20 @@ def contrasts(design: Array) -> Array:
     return axes[varying].T / strengths[varying]
 
 
-def refilled(residuals: Array, columns: Array, design: Array, variances: Array) -> Array:
+def refilled(residuals: Array, columns: Array, design: Array, sites: int, variances: Array) -> Array:
     """Some columns of unit residuals, with seeded noise in the directions that the fit emptied. They are overwritten.
 
     Residuals of rows with like sites or covariates are slightly opposed, which new rows are not. Over thousands of
     features that outweighs all else, and inner folds would tune on it. Among few it is harmless, and the noise is less.
-    `variances` are those that the residuals had before they were scaled.
+    The design's first columns are the `sites`. `variances` are those that the residuals had before they were scaled.
     """
     share, directions = min(1.0, len(columns) / _FULLY_REFILLED), contrasts(design)
     draws = np.random.default_rng(1).integers(2, size=(directions.shape[1], len(columns)), dtype=bool)
-    noise = directions.astype(np.float32) @ (np.float32(2) * draws - 1)
-    noise = np.vstack([noise, -design.mean(0).astype(np.float32) @ noise])
+    noise = (2 * directions).astype(np.float32) @ np.subtract(draws, 0.5, dtype=np.float32)
+    # The sites' columns add up to one, so this centres the noise.
+    noise[:sites] -= design.mean(0).astype(np.float32) @ noise
     totals = variances + share * (1 - variances)
-    weights = np.column_stack([design, np.ones(len(design))]) * np.sqrt(share / totals)[:, None]
+    weights = design * np.sqrt(share / totals)[:, None]
     flat, factors = residuals.reshape(-1), np.sqrt(variances / totals).astype(np.float32)
     _pack_and_add(flat, columns.astype(np.uint32), factors, weights.astype(np.float32), noise)
     return flat[: len(design) * len(columns)].reshape(len(design), -1)
@@ -61,11 +72,7 @@ def _pack_and_add(flat: Array, columns: Array, factors: Array, weights: Array, n
         source, row, factor = flat[i * width :], flat[i * kept : (i + 1) * kept], factors[i]
         for f in range(kept):
             row[f] = source[columns[f]] * factor
-        for term in range(len(noise)):
-            weight, draws = weights[i, term], noise[term]
-            if weight != 0:
-                for f in range(kept):
-                    row[f] += weight * draws[f]
+        _add_mixture(row, weights[i], noise)
 
 
 def fit_effects(values: Array, gaps: Array | None, design: Array) -> Array:
@@ -94,22 +101,21 @@ def _fit_observed(values: Array, observed: Array, design: Array) -> Array:
 def subtract(values: Array, design: Array, effects: Array, index: Array) -> Array:
     """Turn `values` into residuals, with 0 for NaN. Returns each site's sums of squares."""
     squares = np.zeros((index.max() + 1, values.shape[1]), dtype=np.float32)
-    _subtract_and_square(values, design.astype(np.float32, order="C"), effects, index, squares)
+    _subtract_and_square(
+        values, -design.astype(np.float32, order="C"), effects, index, np.argsort(index, kind="stable"), squares
+    )
     return squares
 
 
 @kernel
-def _subtract_and_square(values: Array, design: Array, effects: Array, index: Array, squares: Array) -> None:
-    """One pass through memory that skips the design's many zeros, where matrix products would take four."""
-    for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
-        part = slice(start, start + _COLUMNS_AT_ONCE)
-        for i in range(len(values)):
-            row, sums = values[i, part], squares[index[i], part]
-            for term in range(len(effects)):
-                weight, effect = design[i, term], effects[term, part]
-                if weight != 0:
-                    for f in range(len(row)):
-                        row[f] -= weight * effect[f]
-            for f in range(len(row)):
-                row[f] = np.float32(0) if np.isnan(row[f]) else row[f]
-                sums[f] += row[f] * row[f]
+def _subtract_and_square(
+    values: Array, weights: Array, effects: Array, index: Array, order: Array, squares: Array
+) -> None:
+    """One pass through memory, site by site, where matrix products would take four. `weights` is minus the design."""
+    for i in order:
+        row, sums = values[i], squares[index[i]]
+        _add_mixture(row, weights[i], effects)
+        for f in range(len(row)):
+            residual = np.float32(0) if np.isnan(row[f]) else row[f]
+            row[f] = residual
+            sums[f] += residual * residual

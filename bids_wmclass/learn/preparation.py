@@ -164,7 +164,7 @@ def _correct(
         site_scales=_only(site_scales, clean),
         effect_covariance=effect_covariance,
     )
-    return preparation, refilled(prepared, clean, design, variances)
+    return preparation, refilled(prepared, clean, design, len(names), variances)
 
 
 def _require_some(usable: Array) -> Array:
