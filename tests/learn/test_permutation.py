@@ -5,6 +5,7 @@ import pytest
 
 from bids_wmclass.compute import thread_limit
 from bids_wmclass.learn import METHODS, Sample, Validation, permutation_score, permutation_test
+from bids_wmclass.learn.engine import Fold
 from bids_wmclass.learn.shuffling import log_odds, shuffle
 
 SVM = METHODS["svm"]
@@ -71,3 +72,24 @@ def test_null_cohorts_with_repeated_visits_are_rarely_significant(cohort):
         sample = replace(people, features=people.features[visits], labels=people.labels[visits], participants=visits)
         p_values.append(permutation_test(sample, SVM, replace(QUICK, seed=seed), permutations=19).p_value)
     assert 0.005 < np.mean(np.array(p_values) <= 0.05) < 0.1
+
+
+def test_a_labelling_that_leaves_a_fold_too_few_of_a_class_decides_nothing(cohort):
+    sample = cohort(5, 20, effect=3)
+    fold = Fold(sample, np.arange(4, 25), np.arange(4))
+    assert not fold.margins(SVM, sample.targets, 0).any()
+    assert (Fold(sample, np.arange(2, 25), np.arange(2)).margins(SVM, sample.targets, 0).argmax(1) == 1).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_what_a_fold_keeps_from_one_labelling_does_not_change_the_next(cohort, method, classes):
+    sample = Sample(cohort(12, 12, 4200).features, np.arange(24) % classes, tuple(map(str, range(classes))))
+    split, other = (np.arange(4, 24), np.arange(4)), np.random.default_rng(0).permutation(sample.targets)
+    used = Fold(sample, *split)
+    used.margins(method, other, 0)
+    np.testing.assert_array_equal(*(fold.margins(method, sample.targets, 0) for fold in (used, Fold(sample, *split))))
+
+
+@pytest.mark.parametrize(("size", "scheme"), [(50, "1 x 10-fold"), (51, "1 x 5-fold"), (501, "1 x 3-fold")])
+def test_large_cohorts_are_permuted_in_fewer_folds(cohort, size, scheme):
+    assert permutation_test(cohort(size, size, 2), SVM, permutations=1, known={0: 1, 1: 0}).scheme == scheme

@@ -6,7 +6,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from bids_wmclass.compute import thread_limit
-from bids_wmclass.spatial import Grid, Image, apply_affine, resample, sample, smooth
+from bids_wmclass.spatial import Grid, Image, about, apply_affine, resample, sample, smooth
 
 seeds = st.integers(0, 1000)
 
@@ -60,3 +60,11 @@ def test_resampling_ignores_the_thread_count():
         threaded = resample(image, grid).data
     with thread_limit(1):
         np.testing.assert_array_equal(resample(image, grid).data, threaded)
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_a_map_about_a_point_only_shifts_that_point(seed):
+    rng = np.random.default_rng(seed)
+    centre, linear, shifts = rng.normal(0, 50, 3), rng.normal(size=(4, 3, 3)), rng.normal(size=(4, 3))
+    for matrix, own, shift in zip(about(centre, linear, shifts), linear, shifts, strict=True):
+        np.testing.assert_allclose(apply_affine(matrix, centre + np.eye(4, 3)), centre + shift + np.eye(4, 3) @ own.T)
