@@ -5,6 +5,7 @@ import atexit
 import fcntl
 import gc
 import hashlib
+import io
 import logging
 import os
 import shutil
@@ -37,6 +38,9 @@ def exit_code_of(command: Callable[[], int]) -> int:
     # Full collections walk every imported module, while importing and at the end, and find nothing.
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS_PER_FULL)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show must not fail a finished run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return command()

@@ -1,3 +1,6 @@
+import io
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -32,3 +35,11 @@ def test_missing_inputs(tmp_path, capsys, command, code, message):
     assert wmclass(command, tmp_path / "first", tmp_path / "second", tmp_path / "out") == code
     assert message in capsys.readouterr().err
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["logs"]
+
+
+def test_a_name_that_the_terminal_cannot_show_fails_nothing(tmp_path, monkeypatch):
+    stored, screen = Path(__file__).parents[1] / "group" / "model_format_2", io.TextIOWrapper(io.BytesIO(), "ascii")
+    (tmp_path / "new.tsv").write_bytes((stored / "features.tsv").read_bytes().replace(b"sub-01", "sub-Zoë".encode()))
+    monkeypatch.setattr("sys.stdout", screen)
+    assert wmclass("predict", stored, tmp_path / "new.tsv", tmp_path / "out") == 0
+    assert b"sub-Zo\\xeb" in screen.buffer.getvalue()
