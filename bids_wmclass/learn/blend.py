@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bids_wmclass.compute import Array, chunks
+from bids_wmclass.compute import Array, chunks, thread_map
 from bids_wmclass.learn import checks, tuning
 from bids_wmclass.learn.distances import growing_distances
 from bids_wmclass.learn.folds import Split, inner_splits
@@ -52,9 +52,10 @@ class Blend:
     def fit(self, training: Training) -> Fit:
         signs = training.signs
         splits = inner_splits(signs, training.owners, self.inner_folds, training.seed)
-        views = [
-            view for block in training.rows.block_numbers() for view in _views(training, block, splits, self.counts)
-        ]
+        by_block = thread_map(
+            lambda block: list(_views(training, block, splits, self.counts)), training.rows.block_numbers()
+        )
+        views = [view for own in by_block for view in own]
         decisions = np.array([view.decisions for view in views])
         decisions[np.isnan(decisions).any(-1)] = 0  # passed over
         midpoints, spreads = tuning.midpoint_and_spread(decisions, signs)

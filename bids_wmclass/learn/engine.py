@@ -1,13 +1,11 @@
 """One outer fold: prepare and fit on the training rows, then decide the held-out ones."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from bids_wmclass.compute import Array, thread_count, thread_limit
+from bids_wmclass.compute import Array, thread_count
 from bids_wmclass.learn.bagging import Bagging
 from bids_wmclass.learn.folds import FEWEST_TO_TUNE, LEAVE_ONE_OUT_LIMIT, Validation
 from bids_wmclass.learn.machine import Machine, Method, Training
@@ -28,13 +26,11 @@ def resolve(validation: Validation, sample: Sample, method: Method) -> Validatio
     return replace(validation, scheme="leave-one-out" if jackknife else "folds")
 
 
-@contextmanager
-def affordable_threads(sample: Sample, *, sharing: bool = False) -> Iterator[None]:
+def affordable_threads(sample: Sample, *, sharing: bool = False) -> int:
     """A large sample gets fewer threads than a large machine offers, the more so unless they are `sharing` a fold."""
     copies = len(sample.classes) > 2 if sharing else _COPIES_PER_THREAD
     each = copies * sample.features.nbytes + _MATRICES_PER_THREAD * 8 * len(sample.features) ** 2
-    with thread_limit(max(1, min(thread_count(), int(_WORKING_BYTES // each)))):
-        yield
+    return max(1, min(thread_count(), int(_WORKING_BYTES // each)))
 
 
 def rows_of(sample: Sample, rows: Array) -> tuple[Array, Array | None, Array | None]:

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from bids_wmclass.compute import Array
+from bids_wmclass.compute import Array, thread_map
 from bids_wmclass.learn.distances import columns_of, distances_between
 from bids_wmclass.learn.rows import Memo, Rows
 from bids_wmclass.learn.solver import kernel_values
@@ -55,16 +55,17 @@ class Machine:
         Without one the precision is double, so that no digit of a prediction depends on who else is predicted.
         """
         dtype = np.float32 if memo else np.float64
-        decisions = np.full(len(features), self.intercept)
-        for term in self.terms:
+
+        def share(term: Term) -> Array:
             measure = partial(distances_between, features, self.rows, term.columns, term.scales, dtype)
             if memo and len(term.columns) > _WORTH_KEEPING:
                 distances = memo.get((term.columns.tobytes(), term.scales.tobytes()), measure)
             else:
                 distances = measure()
-            for gamma, duals in zip(term.gammas, term.duals, strict=True):
-                decisions += kernel_values(distances, gamma) @ duals
-        return decisions
+            pairs = zip(term.gammas, term.duals, strict=True)
+            return np.sum([kernel_values(distances, gamma) @ duals for gamma, duals in pairs], axis=0)
+
+        return self.intercept + np.sum(thread_map(share, self.terms), axis=0)
 
     def pull(self) -> Array:
         """Each feature's weight in the linear approximation of the decision about the training mean."""

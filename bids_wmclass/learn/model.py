@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bids_wmclass.compute import Array, thread_map
+from bids_wmclass.compute import Array, chunks, thread_limit, thread_map
 from bids_wmclass.errors import DataError, UsageError
 from bids_wmclass.learn import engine
 from bids_wmclass.learn.machine import Machine, Method, Term
@@ -25,6 +25,7 @@ _MAD_TO_SD = 1.4826
 _LEAST_MARGIN = 1.2  # times the median, for cohorts whose members are all equally typical
 _MORE_MISSING = 0.2  # than any training row
 _STEEPEST = 20.0
+_ROWS_AT_ONCE = 1024
 _SCALARS = ("feature_count", "slope", "least_probability", "usual_distance", "usual_missing")
 
 
@@ -73,7 +74,8 @@ class Model:
         if not 0 < prevalence < 1:
             raise UsageError(f"The prevalence is {prevalence}. Give a fraction between 0 and 1.")
         prepared = self.preparation.apply(features, sites, covariates)
-        decisions = self.machine.decide(prepared.take(self.used, 1))
+        parts = (prepared[part].take(self.used, 1) for part in chunks(len(prepared), _ROWS_AT_ONCE))
+        decisions = np.concatenate([self.machine.decide(part) for part in parts])
         even = np.clip(_logistic(self.slope * decisions), self.least_probability, 1 - self.least_probability)
         distance, missing = _distance_and_missing(self.preparation, features, prepared)
         known_sites = len(self.preparation.site_shares)
@@ -137,9 +139,10 @@ class Model:
 def fit_model(sample: Sample, method: Method, result: Result, *, seed: int = 0) -> Model:
     """Fit on everyone. The held-out decisions of `result`, from the same sample and method, calibrate it."""
     require_two_classes(sample)
-    with engine.affordable_threads(sample):
+    with thread_limit(engine.affordable_threads(sample, sharing=True)):
         everyone = engine.Fold(sample, np.arange(len(sample.labels)))
         fit = method.fit(everyone.training(sample.targets, seed))
+    with thread_limit(engine.affordable_threads(sample)):
         usual_distance, usual_missing = _usual_limits(sample)
     used = np.unique(np.concatenate([term.columns for term in fit.machine.terms]))
     terms = tuple(replace(term, columns=np.searchsorted(used, term.columns)) for term in fit.machine.terms)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from bids_wmclass.compute import Array, thread_count, thread_map
+from bids_wmclass.compute import Array, thread_count, thread_limit, thread_map
 from bids_wmclass.errors import UsageError
 from bids_wmclass.learn import engine
 from bids_wmclass.learn.folds import OuterFold, Validation, describe, plan
@@ -65,7 +65,7 @@ def permutation_scores(
     def run(job: OuterFold, fold: engine.Fold, place: int) -> None:
         margins[place, job.tested] = fold.margins(coarse, labellings[place], job.seed)
 
-    with engine.affordable_threads(sample, sharing=True):
+    with thread_limit(engine.affordable_threads(sample, sharing=True)):
         for done, job in enumerate(jobs if indices else ()):
             work = partial(run, job, engine.Fold(sample, *job.split))
             # The first computes what the others share.

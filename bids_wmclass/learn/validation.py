@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from bids_wmclass.compute import Array, chunks, thread_count, thread_map
+from bids_wmclass.compute import Array, chunks, thread_limit, thread_map
 from bids_wmclass.errors import DataError
 from bids_wmclass.learn import engine
 from bids_wmclass.learn.folds import OuterFold, Validation, describe, plan
@@ -36,14 +36,19 @@ def _each_fold(
     sample: Sample, jobs: list[OuterFold], work: Callable[[engine.Fold, int], Value], progress: Progress
 ) -> Iterator[tuple[OuterFold, Value]]:
     """`work` is given a fold and its seed."""
-    with engine.affordable_threads(sample), progress("Cross-validating", len(jobs)) as advance:
+    threads = engine.affordable_threads(sample)
+    # Where only one fold fits in memory, the threads share its work.
+    threads, at_once = (
+        (threads, _FOLDS_IN_MEMORY * threads) if threads > 1 else (engine.affordable_threads(sample, sharing=True), 1)
+    )
+    with thread_limit(threads), progress("Cross-validating", len(jobs)) as advance:
 
         def run(job: OuterFold) -> Value:
             value = work(engine.Fold(sample, *job.split), job.seed)
             advance(1)
             return value
 
-        for batch in chunks(len(jobs), _FOLDS_IN_MEMORY * thread_count()):
+        for batch in chunks(len(jobs), at_once):
             yield from zip(jobs[batch], thread_map(run, jobs[batch]), strict=True)
 
 
@@ -130,7 +135,7 @@ def biased_metrics(
     None for a method without a selection step of its own.
     """
     require_two_classes(sample)
-    with engine.affordable_threads(sample):
+    with thread_limit(engine.affordable_threads(sample, sharing=True)):
         everyone = engine.Fold(sample, np.arange(len(sample.labels)))
         selected = method.preselect(everyone.training(sample.targets, 0))
     if selected is None:

@@ -170,3 +170,11 @@ def test_noise_at_the_relieff_papers_size_is_at_chance(cohort):
 def test_bad_validation_settings_are_refused(options):
     with pytest.raises(UsageError):
         Validation(**options)
+
+
+def test_threads_that_share_one_fold_change_no_number(cohort, method, monkeypatch):
+    sample = cohort(effect=1, blocks=np.arange(40) // 10)
+    with thread_limit(3):
+        apart = cross_validate(sample, method, ONCE)
+        monkeypatch.setattr("bids_wmclass.learn.engine._COPIES_PER_THREAD", 10**12)
+        np.testing.assert_array_equal(cross_validate(sample, method, ONCE).decisions, apart.decisions)
