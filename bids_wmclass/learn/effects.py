@@ -101,18 +101,14 @@ def _fit_observed(values: Array, observed: Array, design: Array) -> Array:
 def subtract(values: Array, design: Array, effects: Array, index: Array) -> Array:
     """Turn `values` into residuals, with 0 for NaN. Returns each site's sums of squares."""
     squares = np.zeros((index.max() + 1, values.shape[1]), dtype=np.float32)
-    _subtract_and_square(
-        values, -design.astype(np.float32, order="C"), effects, index, np.argsort(index, kind="stable"), squares
-    )
+    _subtract_and_square(values, -design.astype(np.float32, order="C"), effects, index, squares)
     return squares
 
 
 @kernel
-def _subtract_and_square(
-    values: Array, weights: Array, effects: Array, index: Array, order: Array, squares: Array
-) -> None:
-    """One pass through memory, site by site, where matrix products would take four. `weights` is minus the design."""
-    for i in order:
+def _subtract_and_square(values: Array, weights: Array, effects: Array, index: Array, squares: Array) -> None:
+    """One pass through memory, where matrix products would take four. `weights` is minus the design."""
+    for i in range(len(values)):
         row, sums = values[i], squares[index[i]]
         _add_mixture(row, weights[i], effects)
         for f in range(len(row)):

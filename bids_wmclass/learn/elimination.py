@@ -3,7 +3,7 @@
 import numpy as np
 
 from bids_wmclass.compute import Array, kernel
-from bids_wmclass.learn.solver import LINEAR, optimise, set_bounds, set_errors, similarity
+from bids_wmclass.learn.solver import LINEAR, optimise, set_bounds, set_errors, set_gram, similarity
 from bids_wmclass.learn.tuning import gammas_of, step_limit
 
 # The centre of bagging's grid. The width is in units of the square root of the number of features.
@@ -36,9 +36,7 @@ def _eliminate(columns: Array, signs: Array, unit_gamma: float, cost: float, lim
     changes = np.empty(count)
     for left in range(count, 1, -1):
         gamma = np.float32(unit_gamma / left)
-        flat_gram, flat_distances = gram.reshape(-1), distances.reshape(-1)
-        for t in range(n * n):
-            flat_gram[t] = similarity(np.float32(flat_distances[t]), gamma)
+        set_gram(distances, gamma, gram)
         set_errors(gram, signs, duals, errors)
         optimise(gram, duals, errors, lower, upper, limit)
         _margin_changes(columns, order[:left], distances, gram, duals, gamma, changes)

@@ -42,7 +42,7 @@ def measure(decisions: Array, is_case: Array, *, external: bool = False) -> Metr
     counts = np.array([is_case.sum(), (~is_case).sum()])
     sensitivity, specificity = (float(right[:, rows].mean()) if rows.any() else np.nan for rows in (is_case, ~is_case))
     balanced = (sensitivity + specificity) / 2
-    low, high = interval(balanced, counts, 0 if external else len(decisions)) if counts.all() else (np.nan, np.nan)
+    low, high = interval(balanced, counts, len(decisions), external=external) if counts.all() else (np.nan, np.nan)
     return Metrics(
         n_case=int(counts[0]),
         n_control=int(counts[1]),
@@ -64,9 +64,9 @@ def auc(decisions: Array, is_case: Array) -> Array:
     return np.asarray(0.5 + wins / (2 * cases.shape[-1] * controls.shape[-1]))
 
 
-def interval(balanced_accuracy: float, counts: Array, repeats: int) -> tuple[float, float]:
-    """Wilson's interval, for the number of independent participants that would vary as much. No repeats is no folds."""
-    inflation = {0: 1.0, 1: _INFLATION_OF_ONE_PASS}.get(repeats, _INFLATION_OF_REPEATS)
+def interval(balanced_accuracy: float, counts: Array, repeats: int, *, external: bool = False) -> tuple[float, float]:
+    """Wilson's interval, for the number of independent participants that would vary as much."""
+    inflation = 1.0 if external else _INFLATION_OF_ONE_PASS if repeats == 1 else _INFLATION_OF_REPEATS
     size = len(counts) ** 2 / (1 / counts).sum() / inflation
     prior = _Z_95**2 / size
     centre = (balanced_accuracy + prior / 2) / (1 + prior)

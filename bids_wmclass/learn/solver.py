@@ -59,6 +59,13 @@ def set_bounds(signs: Array, cost: float, lower: Array, upper: Array) -> None:
 
 
 @inlined
+def set_gram(distances: Array, gamma: np.float32, gram: Array) -> None:
+    flat_gram, flat_distances = gram.reshape(-1), distances.reshape(-1)
+    for t in range(len(flat_gram)):
+        flat_gram[t] = similarity(np.float32(flat_distances[t]), gamma)
+
+
+@inlined
 def set_errors(gram: Array, signs: Array, duals: Array, errors: Array) -> None:
     for i in range(len(signs)):
         fitted = 0.0
@@ -177,10 +184,8 @@ def solve_grid(
     duals, errors, lower, upper = last_duals, np.empty(n), np.empty(n), np.empty(n)
     fitted = np.empty(rows - n)
     intercept = 0.0
-    flat_gram, flat_distances = gram.reshape(-1), distances.reshape(-1)
     for g, gamma in enumerate(gammas):
-        for t in range(rows * n):
-            flat_gram[t] = similarity(np.float32(flat_distances[t]), np.float32(gamma))
+        set_gram(distances, np.float32(gamma), gram)
         # The classes' bounds have equal sums, so all duals at their bounds is feasible, and optimal at a low cost.
         set_bounds(signs, costs[0], lower, upper)
         for i in range(n):
